@@ -1,0 +1,1 @@
+"""A fast trainer and evaluator for multimodal instruction tuning."""

@@ -1,0 +1,1 @@
+"""OFA and its checkpoint layouts."""

@@ -1,0 +1,1 @@
+"""Errors, files, the batch type, devices, ranks and CUDA graphs."""

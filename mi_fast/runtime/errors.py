@@ -1,0 +1,31 @@
+"""The error that users see, and the wording that its messages share."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from difflib import get_close_matches
+
+
+class UserError(Exception):
+    """A fault in the input or the settings. Commands print it as one line and exit with status 1."""
+
+
+@contextmanager
+def located(place: object) -> Iterator[None]:
+    """Puts `place`, such as `rows.jsonl:12`, before the message of a UserError raised inside."""
+    try:
+        yield
+    except UserError as error:
+        raise type(error)(f"{place}: {error}") from None
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """A clause that names the closest known spelling, or nothing."""
+    spellings = {candidate.lower(): candidate for candidate in known}
+    close = get_close_matches(name.lower(), spellings, n=1, cutoff=0.7)
+    return f"; did you mean {spellings[close[0]]!r}?" if close else ""
+
+
+def brief(value: object, limit: int = 60) -> str:
+    """`repr`, short enough for a one-line message."""
+    text = repr(value)
+    return text if len(text) <= limit else f"{text[: limit - 3]}..."

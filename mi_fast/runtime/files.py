@@ -1,0 +1,108 @@
+"""Atomic writes, and JSON and YAML documents whose faults are reported with file and line."""
+
+import json
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from mi_fast.runtime.errors import UserError
+
+MAX_YAML_BYTES = 16 << 20
+
+
+def _flush(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yields a hidden sibling to create, as a file or a folder. It becomes `path` once it is whole and on disk."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial, replaced = (path.with_name(f".{path.name}.{state}") for state in ("partial", "replaced"))
+    remove(partial)
+    try:
+        yield partial
+        for written in (*partial.rglob("*"), partial):
+            _flush(written)
+        if partial.is_dir() and path.is_dir():  # A rename cannot replace a folder that has files in it.
+            remove(replaced)
+            path.rename(replaced)
+        partial.replace(path)
+        _flush(path.parent)
+        remove(replaced)
+    finally:
+        remove(partial)
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic(path) as partial:
+        partial.write_text(text, encoding="utf-8")
+
+
+def write_json(path: Path, document: object) -> None:
+    write_text(path, json.dumps(document, indent=2, ensure_ascii=False) + "\n")
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except json.JSONDecodeError as error:
+        raise UserError(f"{path}:{error.lineno}: not valid JSON: {error.msg}") from None
+    except (UnicodeDecodeError, RecursionError) as error:
+        raise UserError(f"{path}: not valid JSON: {error}") from None
+
+
+class _StrictLoader(yaml.CSafeLoader):
+    """PyYAML keeps the last of two equal keys, which would drop a setting without a word."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode):
+                if key.value in seen:
+                    raise yaml.MarkedYAMLError(problem=f"{key.value!r} is given twice", problem_mark=key.start_mark)
+                seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+
+def read_yaml(path: Path) -> tuple[dict[str, Any], dict[str, str]]:
+    """A YAML mapping, and the `file:line` of each of its keys."""
+    if path.stat().st_size > MAX_YAML_BYTES:
+        raise UserError(f"{path}: larger than the limit of {MAX_YAML_BYTES >> 20} MB for a YAML file")
+    loader = _StrictLoader(path.read_bytes())
+    try:
+        root = loader.get_single_node()
+        if root is None:
+            return {}, {}
+        if not isinstance(root, yaml.MappingNode):
+            raise UserError(f"{path}:{root.start_mark.line + 1}: expected lines of the form `key: value`")
+        document = {str(key): value for key, value in loader.construct_document(root).items()}
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise UserError(f"{path}:{line}: not valid YAML: {error.problem}") from None
+    except (yaml.YAMLError, ValueError) as error:
+        raise UserError(f"{path}: not valid YAML: {' '.join(str(error).split())}") from None
+    places = {str(key.value): f"{path}:{key.start_mark.line + 1}" for key, _ in root.value}
+    return document, dict.fromkeys(document, str(path)) | places
+
+
+def check_format(path: Path, found: object, supported: int) -> None:
+    """Refuses stored data whose format version this release does not know."""
+    if not isinstance(found, int) or found > supported:
+        raise UserError(f"{path}: has format version {found}, and this mi_fast reads up to {supported}; upgrade it")
