@@ -1,0 +1,64 @@
+VQA:
+  title: Visual Question Answering
+  source: Visual7W
+  max_tokens: 48
+  instructions:
+    - "<QUESTION>\n\n<OPTION>"
+    - "Look at the picture and pick the reply that fits this question: <QUESTION>\n\n<OPTION>"
+    - "Question: <QUESTION>\nOnly one of the listed answers agrees with the photo. Give that one.\n\n<OPTION>"
+    - "Someone viewing this photo asks \"<QUESTION>\" Which response would you give them?\n\n<OPTION>"
+    - "This is a multiple-choice quiz about an image. Read the question, check each candidate against what you see, and write the correct one.\n<QUESTION>\n\n<OPTION>"
+
+open-domain_VQA:
+  title: Open-Domain VQA
+  source: VQAv2, Visual Genome
+  instructions:
+    - "<QUESTION> Reply in a word or a short phrase."
+    - "Use the photo to give a brief answer to this: <QUESTION>"
+    - "Question about the picture: <QUESTION>\nShort answer:"
+    - "A friend shows you this image and asks \"<QUESTION>\" What do you tell them, in a few words?"
+    - "You will see a photo and a question on any aspect of it. Keep your reply brief.\n<QUESTION>"
+
+compositional_VQA:
+  title: Compositional VQA
+  source: GQA
+  instructions:
+    - "<QUESTION> Work it out from how the things in the scene relate, and answer briefly."
+    - "Trace the objects and relations that this question mentions, then give a short answer: <QUESTION>"
+    - "Reasoning question on the scene: <QUESTION>\nShort answer:"
+    - "What brief reply does \"<QUESTION>\" get, once you have linked up the objects in the photo?"
+    - "The next question may take several steps of looking. State only the final answer.\n<QUESTION>"
+
+outside_knowledge_VQA:
+  title: Outside Knowledge VQA
+  source: OK-VQA
+  instructions:
+    - "<QUESTION> Draw on general knowledge as well as the photo, and answer briefly."
+    - "Combine what you see with what you know of the world to give a short answer: <QUESTION>"
+    - "General-knowledge question prompted by the picture: <QUESTION>\nShort answer:"
+    - "How would a well-read person, shown this image, answer \"<QUESTION>\" in a few words?"
+    - "The photo alone does not settle the next question, so bring in facts from elsewhere. Keep it short.\n<QUESTION>"
+
+text_vqa:
+  title: Text VQA
+  source: TextVQA
+  split: test
+  max_tokens: 48
+  instructions:
+    - "<QUESTION> Read the writing in the photo and answer briefly."
+    - "Use the words and numbers visible in the image to give a short answer: <QUESTION>"
+    - "Question on the text in the picture: <QUESTION>\nShort answer:"
+    - "Going by what is written in this scene, what is the brief reply to \"<QUESTION>\""
+    - "Signs, labels or other lettering in the photo hold the answer to the next question. Keep it short.\n<QUESTION>"
+
+grounded_VQA:
+  title: Grounded VQA
+  source: Visual7W
+  split: test
+  output: box
+  instructions:
+    - "<QUESTION> Answer with one of the listed regions.\n\n<OPTION>"
+    - "Pick the region of the photo that answers this question: <QUESTION>\n\n<OPTION>"
+    - "Question: <QUESTION>\nThe answer is a place in the picture. Which of these boxes is it?\n\n<OPTION>"
+    - "If someone asked \"<QUESTION>\" and you could only point, which region would you point to?\n\n<OPTION>"
+    - "Each candidate below marks part of the image. Read the question and give the box around the thing it asks for.\n<QUESTION>\n\n<OPTION>"
