@@ -1,0 +1,46 @@
+"""Log-probabilities of a trie's edges under the full-vocabulary softmax, with no [nodes, vocabulary] tensor."""
+
+import torch
+from torch import Tensor
+
+from mi_fast.kernels import backend
+from mi_fast.kernels.checks import at_least_fp32, expect
+
+# Logits that the reference holds at a time. Every chunk reads the whole embedding, so chunks cannot be tiny.
+CPU_CHUNK_LOGITS = 1 << 24
+GPU_CHUNK_LOGITS = 1 << 26
+
+
+@torch.no_grad()
+def option_logprobs(
+    hidden: Tensor, embedding: Tensor, vocabulary_size: int, edge_nodes: Tensor, edge_tokens: Tensor
+) -> Tensor:
+    """log_softmax(hidden @ embedding[:vocabulary_size].T)[edge_nodes, edge_tokens], in at least fp32.
+
+    hidden: [nodes, d]; embedding: [padded vocabulary, d]; edge_nodes, edge_tokens: long [E], in any order.
+    Inference only.
+    """
+    expect("hidden", hidden, (None, None))
+    expect("embedding", embedding, (None, hidden.shape[1]), hidden.dtype)
+    expect("edge_nodes", edge_nodes, (None,), torch.long)
+    expect("edge_tokens", edge_tokens, (len(edge_nodes),), torch.long)
+    if not 1 <= vocabulary_size <= len(embedding):
+        raise ValueError(f"vocabulary_size must be from 1 to the embedding's {len(embedding)}, not {vocabulary_size}")
+    if backend.choose("option_logprobs", hidden.device) == "triton":
+        from mi_fast.kernels.option_logprobs_triton import score_edges
+
+        return score_edges(hidden, embedding[:vocabulary_size], edge_nodes, edge_tokens)
+    return reference(hidden, embedding, vocabulary_size, edge_nodes, edge_tokens)
+
+
+def reference(
+    hidden: Tensor, embedding: Tensor, vocabulary_size: int, edge_nodes: Tensor, edge_tokens: Tensor
+) -> Tensor:
+    out = hidden.new_zeros(len(edge_nodes), dtype=at_least_fp32(hidden.dtype))
+    chunk = max((CPU_CHUNK_LOGITS if hidden.is_cpu else GPU_CHUNK_LOGITS) // len(embedding), 1)
+    for first in range(0, len(hidden), chunk):
+        # The padding is cut off after the product: an odd width would cost a GPU its aligned kernels.
+        logprobs = (hidden[first : first + chunk] @ embedding.T)[:, :vocabulary_size].log_softmax(1, dtype=out.dtype)
+        nodes = (edge_nodes - first).clamp(0, len(logprobs) - 1)
+        out = torch.where(nodes + first == edge_nodes, logprobs[nodes, edge_tokens], out)
+    return out

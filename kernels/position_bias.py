@@ -1,0 +1,123 @@
+"""OFA's attention bias: the absolute part, which all layers share, plus a layer's relative tables.
+
+`table[index]` would do, but its backward pass scatters a million values into a few rows. Both relative parts are
+Toeplitz, so here they are products with one-hot matrices and reshapes, whose gradients are products and sums.
+"""
+
+import math
+from collections.abc import Callable
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from mi_fast.kernels import backend
+from mi_fast.kernels.checks import expect
+
+TEXT_TABLE_ROWS = 511
+EXACT_DISTANCE = 128  # Beyond it, text distances share buckets on a logarithmic scale.
+FARTHEST_DISTANCE = 1023
+IMAGE_TABLE_ROWS = 6892
+MAX_GRID = 42
+
+# Never evicted, as a CUDA graph may hold their addresses. Sizes are grid sides and powers of two, so they stay few.
+_constants: dict[tuple[object, ...], Tensor] = {}
+
+
+def position_bias(absolute: Tensor, text_table: Tensor, image_table: Tensor | None, grid: int) -> Tensor:
+    """absolute and the result: [H, L, L]; text_table: [511, H]; image_table: [6892, H], or None if `grid` is 0.
+
+    The first grid² indices are patches, row by row, and the rest are text positions from 0.
+    """
+    expect("absolute", absolute, (None, absolute.shape[-1], absolute.shape[-1]))
+    heads, side, _ = absolute.shape
+    expect("text_table", text_table, (TEXT_TABLE_ROWS, heads))
+    patches = grid * grid
+    if patches > side:
+        raise ValueError(f"a bias of side {side} has no room for {grid} x {grid} patches")
+    by_offset = None
+    if grid:
+        if image_table is None:
+            raise ValueError(f"a grid of {grid} needs an image table")
+        expect("image_table", image_table, (IMAGE_TABLE_ROWS, heads))
+        by_offset = _image_by_offset(image_table, grid)
+    by_distance = _text_by_distance(text_table, max(side - patches, 1))
+    if backend.choose("position_bias", absolute.device) == "triton":
+        from mi_fast.kernels.position_bias_triton import PositionBias
+
+        return PositionBias.apply(absolute, by_distance, by_offset)
+    return reference(absolute, by_distance, by_offset)
+
+
+def image_relative(image_table: Tensor, grid: int) -> Tensor:
+    """The relative bias between the patches of a grid: [H, grid², grid²]."""
+    expect("image_table", image_table, (IMAGE_TABLE_ROWS, None))
+    return _expand_image(_image_by_offset(image_table, grid))
+
+
+def reference(absolute: Tensor, by_distance: Tensor, by_offset: Tensor | None) -> Tensor:
+    text = _expand_text(by_distance)
+    if by_offset is None:
+        return absolute + text
+    image = _expand_image(by_offset)
+    patches, words = image.shape[-1], absolute.shape[-1] - image.shape[-1]
+    rows = F.pad(image, (0, words)), F.pad(text[:, :words, :words], (patches, 0))
+    return absolute + torch.cat(rows, 1)
+
+
+def _text_by_distance(table: Tensor, length: int) -> Tensor:
+    """[H, 2 * length - 1]: the bias for each query - key, from 1 - length up."""
+    reach = 1 << (length - 1).bit_length()
+    return table.T @ _constant(_bucket_one_hot, reach, table)[reach - length : reach + length - 1].T
+
+
+def _image_by_offset(table: Tensor, grid: int) -> Tensor:
+    """[H, 2 * grid - 1, 2 * grid - 1]: the bias for each (dy, dx) = query - key, from 1 - grid up."""
+    if not 1 <= grid <= MAX_GRID:
+        raise ValueError(f"the image table serves grids of 1 to {MAX_GRID} patches a side, not {grid}")
+    offsets = 2 * MAX_GRID - 1
+    window = slice(MAX_GRID - grid, MAX_GRID + grid - 1)
+    return table[: offsets * offsets].unflatten(0, (offsets, offsets))[window, window].permute(2, 0, 1)
+
+
+def _expand_text(by_distance: Tensor) -> Tensor:
+    heads, distances = by_distance.shape
+    length = (distances + 1) // 2
+    # Rows of period distances + 1, read back at a width of distances, each start one place earlier.
+    repeated = F.pad(by_distance.flip(1), (0, 1))[:, None].expand(-1, length, -1).flatten(1)
+    return repeated[:, : length * distances].view(heads, length, distances)[:, :, length - 1 :]
+
+
+def _expand_image(by_offset: Tensor) -> Tensor:
+    heads, grid = len(by_offset), (by_offset.shape[-1] + 1) // 2
+    one_hot = _constant(_offset_one_hot, grid, by_offset)
+    by_pairs = (one_hot @ by_offset @ one_hot.T).view(heads, grid, grid, grid, grid)  # [H, y, key y, x, key x]
+    return by_pairs.transpose(2, 3).reshape(heads, grid * grid, grid * grid)
+
+
+def _bucket_one_hot(reach: int, device: torch.device) -> Tensor:
+    """[2 * reach - 1, 511]: the text table's row for each distance."""
+    distance = torch.arange(1 - reach, reach, device=device)
+    middle = TEXT_TABLE_ROWS // 2
+    share = (distance.abs().double() / EXACT_DISTANCE).log() / math.log(FARTHEST_DISTANCE / EXACT_DISTANCE)
+    far = (EXACT_DISTANCE + (share * (middle - EXACT_DISTANCE)).ceil()).clamp(0, middle).long()
+    row = middle + torch.where(distance.abs() <= EXACT_DISTANCE, distance, distance.sign() * far)
+    return row[:, None] == torch.arange(TEXT_TABLE_ROWS, device=device)
+
+
+def _offset_one_hot(grid: int, device: torch.device) -> Tensor:
+    """[grid², 2 * grid - 1]: the offset along one axis for each pair of a query and a key."""
+    place = torch.arange(grid, device=device)
+    return (place[:, None] - place).view(-1, 1) == torch.arange(1 - grid, grid, device=device)
+
+
+def _constant(build: Callable[[int, torch.device], Tensor], size: int, like: Tensor) -> Tensor:
+    key = build, size, like.device, like.dtype
+    if key in _constants:
+        return _constants[key]
+    with torch.inference_mode(False):  # Autograd could not save an inference tensor in a later training step.
+        constant = build(size, like.device).to(like.dtype)
+    # A tensor made during capture holds nothing until its graph is replayed, so it must not outlive the call.
+    if not (like.is_cuda and torch.cuda.is_current_stream_capturing()):
+        _constants[key] = constant
+    return constant

@@ -1,0 +1,44 @@
+"""The seam between two blocks: one's LayerNorm, dropout and residual sum, and the next one's LayerNorm."""
+
+import torch.nn.functional as F
+from torch import Tensor
+
+from mi_fast.kernels import backend
+from mi_fast.kernels.checks import expect
+
+EPS = 1e-5
+
+Affine = tuple[Tensor, Tensor]
+"""A LayerNorm's weight and bias."""
+
+
+def residual_norm(
+    branch: Tensor, residual: Tensor | None, inner: Affine | None, outer: Affine, dropout: float
+) -> tuple[Tensor, Tensor]:
+    """Returns stream = residual + dropout(inner_norm(branch)), and outer_norm(stream). All four are [N, C].
+
+    The mask follows torch's generator for the device, but each back end draws a different one from it.
+    """
+    expect("branch", branch, (None, None))
+    if residual is not None:
+        expect("residual", residual, tuple(branch.shape), branch.dtype)
+    for vector in (*(inner or ()), *outer):
+        expect("a LayerNorm's weight or bias", vector, (branch.shape[1],))
+    if not 0 <= dropout < 1:
+        raise ValueError(f"dropout must be at least 0 and below 1, not {dropout}")
+    if backend.choose("residual_norm", branch.device) == "triton":
+        from mi_fast.kernels.residual_norm_triton import ResidualNorm
+
+        return ResidualNorm.apply(branch, residual, *(inner or (None, None)), *outer, dropout, EPS)
+    return backend.plain("residual_norm", branch.device, reference)(branch, residual, inner, outer, dropout)
+
+
+def reference(
+    branch: Tensor, residual: Tensor | None, inner: Affine | None, outer: Affine, dropout: float
+) -> tuple[Tensor, Tensor]:
+    stream = branch if inner is None else F.layer_norm(branch, branch.shape[1:], *inner, EPS)
+    if dropout > 0:
+        stream = F.dropout(stream, dropout)
+    if residual is not None:
+        stream = residual + stream
+    return stream, F.layer_norm(stream, stream.shape[1:], *outer, EPS)
