@@ -1,0 +1,61 @@
+"""Reads checkpoints without running code from them, and checks their tensors by name."""
+
+import argparse
+import pickle
+import re
+import warnings
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+from torch import Tensor
+
+from mi_fast.runtime.errors import UserError
+
+
+class _Unused:
+    """Stands in for a class that a checkpoint names and nothing here needs."""
+
+
+_ALLOWED: list[Any] = [argparse.Namespace, (_Unused, "pytorch_lightning.callbacks.model_checkpoint.ModelCheckpoint")]
+
+
+def read_tensors(path: Path) -> dict[str, Any]:
+    """A safetensors file, or the mapping in a torch pickle that holds only tensors and plain settings."""
+    if not path.is_file():
+        raise UserError(f"{path}: no such file")
+    try:
+        if path.suffix == ".safetensors":
+            return load_file(path)
+        with torch.serialization.safe_globals(_ALLOWED), warnings.catch_warnings(action="ignore"):
+            stored = torch.load(path, map_location="cpu", weights_only=True)
+    except pickle.UnpicklingError as error:
+        if found := re.search(r"GLOBAL (\S+)", str(error)):
+            raise UserError(f"{path}: refused: loading it would run {found[1]}, and only tensors are read") from None
+        raise UserError(f"{path}: not a checkpoint, or a damaged one (a Git LFS pointer, perhaps)") from None
+    except (SafetensorError, RuntimeError, EOFError, OSError, KeyError, IndexError, ValueError) as error:
+        raise UserError(f"{path}: not a checkpoint, or a damaged one: {str(error).partition('. ')[0]}") from None
+    if not isinstance(stored, dict):
+        raise UserError(f"{path}: holds a {type(stored).__name__}, not named tensors")
+    return stored
+
+
+def _listed(names: Sequence[str]) -> str:
+    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
+
+
+def check_tensors(found: Mapping[str, Any], expected: Mapping[str, Tensor]) -> None:
+    faults = []
+    if missing := [name for name in expected if name not in found]:
+        faults.append(f"missing tensor {_listed(missing)}")
+    if unexpected := [str(name) for name in found if name not in expected]:
+        faults.append(f"unexpected tensor {_listed(unexpected)}")
+    if faults:
+        raise UserError("; ".join(faults))
+    for name, tensor in found.items():
+        shape = list(tensor.shape) if isinstance(tensor, Tensor) else None
+        if shape != list(expected[name].shape):
+            raise UserError(f"tensor {name} has shape {shape}, and the model needs {list(expected[name].shape)}")
