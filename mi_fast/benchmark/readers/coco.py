@@ -1,0 +1,84 @@
+"""COCO 2014: captions and object boxes."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+from msgspec import Struct
+
+from mi_fast.benchmark.parsing import look_up, read_document
+from mi_fast.benchmark.raw import RawFolder, source
+from mi_fast.benchmark.records import Mark, Record
+
+SPLITS = ("train2014", "val2014")
+Bbox = tuple[int | float, int | float, int | float, int | float]
+
+
+class CocoObject(Mark, gc=False):
+    """`text` is the category. A crowd box covers many objects, so it can only rule answers out."""
+
+    id: int
+    crowd: bool
+
+
+class _Image(Struct, gc=False):
+    id: int
+    width: int = 0
+    height: int = 0
+
+
+class _Category(Struct):
+    id: int
+    name: str
+
+
+class _Instance(Struct, gc=False):
+    id: int
+    image_id: int
+    category_id: int
+    bbox: Bbox
+    iscrowd: int | bool = 0
+
+
+class _Instances(Struct):
+    categories: list[_Category]
+    annotations: list[_Instance]
+    images: list[_Image] = []
+
+
+class _Caption(Struct, gc=False):
+    image_id: int
+    caption: str
+
+
+class _Captions(Struct):
+    annotations: list[_Caption]
+
+
+def read_objects(raw: RawFolder, path: Path) -> dict[int, list[CocoObject]]:
+    """The objects of each image in a file of COCO's instance format."""
+    file = read_document(path, _Instances)
+    names = {category.id: category.name for category in file.categories}
+    for image in file.images:
+        if image.width and image.height:
+            raw.coco_photo(image.id).size = (image.width, image.height)
+    by_image = defaultdict(list)
+    for each in file.annotations:
+        name = look_up(names, each.category_id, "category", path)
+        by_image[each.image_id].append(CocoObject(name, *each.bbox, each.id, bool(each.iscrowd)))
+    return by_image
+
+
+@source("COCO", "MSCOCO2014/annotations/instances_{0}.json", parts=SPLITS)
+def objects(raw: RawFolder, path: Path) -> Iterator[Record[list[CocoObject]]]:
+    for image_id, marks in read_objects(raw, path).items():
+        yield Record(str(image_id), raw.coco_photo(image_id), marks)
+
+
+@source("COCO", "MSCOCO2014/annotations/captions_{0}.json", parts=SPLITS)
+def captions(raw: RawFolder, path: Path) -> Iterator[Record[list[str]]]:
+    by_image = defaultdict(list)
+    for each in read_document(path, _Captions).annotations:
+        by_image[each.image_id].append(each.caption)
+    for image_id, texts in by_image.items():
+        yield Record(str(image_id), raw.coco_photo(image_id), texts)

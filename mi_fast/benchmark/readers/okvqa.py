@@ -1,0 +1,31 @@
+"""OK-VQA: questions on COCO's photos that need outside knowledge."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from msgspec import Struct
+
+from mi_fast.benchmark.parsing import read_document
+from mi_fast.benchmark.raw import RawFolder, source
+from mi_fast.benchmark.readers.vqa import Annotation, Answer, join
+from mi_fast.benchmark.records import Question, Record
+
+
+class _Annotation(Annotation, gc=False):
+    answers: list[Answer]
+
+
+class _Annotations(Struct):
+    annotations: list[_Annotation]
+
+
+@source(
+    "OK-VQA",
+    "OK-VQA/{0}/OpenEnded_mscoco_{0}2014_questions.json",
+    "OK-VQA/{0}/mscoco_{0}2014_annotations.json",
+    parts=("train", "val"),
+)
+def questions(raw: RawFolder, asked_path: Path, answers_path: Path) -> Iterator[Record[Question]]:
+    for asked, annotation in join(asked_path, read_document(answers_path, _Annotations).annotations):
+        answers = [each.answer for each in annotation.answers] if annotation else []
+        yield Record(str(asked.question_id), raw.coco_photo(asked.image_id), Question(asked.question, answers))

@@ -1,0 +1,71 @@
+"""Visual7W, whose image ids are Visual Genome's: telling for training, pointing held out."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Generic, TypeVar
+
+from msgspec import Struct, field
+
+from mi_fast.benchmark.parsing import look_up, read_document
+from mi_fast.benchmark.raw import RawFolder, genome_key, source
+from mi_fast.benchmark.records import Mark, Photo, Question, Record
+
+Choice = TypeVar("Choice")
+
+
+class PointingQuestion(Struct, gc=False):
+    text: str
+    answer: Mark
+    wrong: list[Mark]
+
+
+class _Pair(Struct, Generic[Choice], gc=False):
+    qa_id: int
+    question: str
+    answer: Choice
+    multiple_choices: list[Choice]
+
+
+class _Image(Struct, Generic[Choice]):
+    image_id: int
+    split: str
+    qa_pairs: list[_Pair[Choice]]
+
+
+class _Box(Mark, gc=False):
+    text: str = field(name="name")
+    box_id: int
+
+
+class _Telling(Struct):
+    images: list[_Image[str]]
+
+
+class _Pointing(Struct):
+    images: list[_Image[int]]
+    boxes: list[_Box]
+
+
+def _photo(raw: RawFolder, image_id: int) -> Photo:
+    return raw.photo(f"visual7w/images/v7w_{image_id}.jpg", key=genome_key(image_id))
+
+
+@source("Visual7W", "visual7w/dataset_v7w_telling.json")
+def telling(raw: RawFolder, path: Path) -> Iterator[Record[Question]]:
+    for image in read_document(path, _Telling).images:
+        if image.split in ("train", "val"):
+            photo = _photo(raw, image.image_id)
+            for pair in image.qa_pairs:
+                yield Record(str(pair.qa_id), photo, Question(pair.question, (pair.answer,), pair.multiple_choices))
+
+
+@source("Visual7W", "visual7w/dataset_v7w_pointing.json", shares_photos=True)
+def pointing(raw: RawFolder, path: Path) -> Iterator[Record[PointingQuestion]]:
+    file = read_document(path, _Pointing)
+    boxes: dict[int, Mark] = {box.box_id: box for box in file.boxes}
+    for image in file.images:
+        if image.split == "test":
+            photo = _photo(raw, image.image_id)
+            for pair in image.qa_pairs:
+                answer, *wrong = (look_up(boxes, each, "box", path) for each in (pair.answer, *pair.multiple_choices))
+                yield Record(str(pair.qa_id), photo, PointingQuestion(pair.question, answer, wrong))

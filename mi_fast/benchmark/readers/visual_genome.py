@@ -1,0 +1,77 @@
+"""Visual Genome: region captions, relationships and questions."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct, field
+
+from mi_fast.benchmark.parsing import read_items
+from mi_fast.benchmark.raw import RawFolder, source
+from mi_fast.benchmark.records import Mark, Packed, Question, Record
+
+
+class Region(Mark, gc=False):
+    text: str = field(name="phrase")
+
+
+class Entity(Struct, gc=False, omit_defaults=True):
+    """One end of a relationship. Some have a `name` and others `names`."""
+
+    x: int | float
+    y: int | float
+    w: int | float
+    h: int | float
+    name: str = ""
+    names: tuple[str, ...] = ()
+
+    @property
+    def mark(self) -> Mark:
+        return Mark(self.name or next(iter(self.names), ""), self.x, self.y, self.w, self.h)
+
+
+class Relationship(Struct, gc=False):
+    predicate: str
+    subject: Entity
+    object: Entity
+
+
+class _Regions(Struct):
+    id: int
+    regions: list[Region]
+
+
+class _Relationships(Struct):
+    image_id: int
+    relationships: list[Relationship]
+
+
+class _Pair(Struct, gc=False):
+    question: str
+    answer: str
+
+
+class _Pairs(Struct):
+    id: int
+    qas: list[_Pair]
+
+
+@source("Visual Genome", "visual_genome/region_descriptions.json")
+def regions(raw: RawFolder, path: Path) -> Iterator[Record[Packed[Region]]]:
+    decoder = msgspec.msgpack.Decoder(list[Region])
+    for image in read_items(path, _Regions):
+        yield Record(str(image.id), raw.genome_photo(image.id), Packed(image.regions, decoder))
+
+
+@source("Visual Genome", "visual_genome/relationships.json")
+def relationships(raw: RawFolder, path: Path) -> Iterator[Record[Packed[Relationship]]]:
+    decoder = msgspec.msgpack.Decoder(list[Relationship])
+    for image in read_items(path, _Relationships):
+        yield Record(str(image.image_id), raw.genome_photo(image.image_id), Packed(image.relationships, decoder))
+
+
+@source("Visual Genome", "visual_genome/question_answers.json")
+def questions(raw: RawFolder, path: Path) -> Iterator[Record[Sequence[Question]]]:
+    for image in read_items(path, _Pairs):
+        on_image = [Question(pair.question, (pair.answer.strip().removesuffix("."),)) for pair in image.qas]
+        yield Record(f"vg-{image.id}", raw.genome_photo(image.id), on_image)

@@ -1,0 +1,57 @@
+"""VQAv2, and the pair of question and annotation files that OK-VQA and TDIUC have from it."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+from msgspec import Struct
+
+from mi_fast.benchmark.parsing import read_document
+from mi_fast.benchmark.raw import RawFolder, source
+from mi_fast.benchmark.readers.coco import SPLITS
+from mi_fast.benchmark.records import Question, Record
+
+
+class Asked(Struct, gc=False):
+    question_id: int
+    image_id: int
+    question: str
+
+
+class Annotation(Struct, gc=False):
+    question_id: int
+
+
+class Answer(Struct, gc=False):
+    answer: str
+
+
+A = TypeVar("A", bound=Annotation)
+
+
+class _Questions(Struct):
+    questions: list[Asked]
+
+
+class _Annotation(Annotation, gc=False):
+    multiple_choice_answer: str
+
+
+class _Annotations(Struct):
+    annotations: list[_Annotation]
+
+
+def join(questions: Path, annotations: list[A]) -> Iterator[tuple[Asked, A | None]]:
+    by_id = {annotation.question_id: annotation for annotation in annotations}
+    for asked in read_document(questions, _Questions).questions:
+        yield asked, by_id.get(asked.question_id)
+
+
+@source("VQAv2", "VQA_V2/v2_OpenEnded_mscoco_{0}_questions.json", "VQA_V2/v2_mscoco_{0}_annotations.json", parts=SPLITS)
+def questions(raw: RawFolder, asked_path: Path, answers_path: Path) -> Iterator[Record[Sequence[Question]]]:
+    by_image = defaultdict(list)
+    for asked, answer in join(asked_path, read_document(answers_path, _Annotations).annotations):
+        by_image[asked.image_id].append(Question(asked.question, (answer.multiple_choice_answer,) if answer else ()))
+    for image_id, on_image in by_image.items():
+        yield Record(f"vqa-{image_id}", raw.coco_photo(image_id), on_image)

@@ -1,0 +1,44 @@
+"""Whether a text was written for this photo or for another."""
+
+from collections.abc import Iterator, Sequence
+
+from mi_fast.benchmark.derivation import Draw, task
+from mi_fast.benchmark.readers import (
+    coco,
+    vqa,
+)
+from mi_fast.benchmark.records import Question
+from mi_fast.benchmark.rows import (
+    Row,
+    text_key,
+    text_options,
+)
+
+_WRONG_CAPTIONS = 4
+
+
+def _foreign(texts: Iterator[str], own: Sequence[str]) -> Iterator[str]:
+    """Those of `texts` that were not also written for this photo."""
+    own_keys = set(map(text_key, own))
+    return (text for text in texts if text_key(text) not in own_keys)
+
+
+def _foreign_captions(draw: Draw[list[str]]) -> Iterator[str]:
+    return _foreign(map(draw.rng.choice, draw.strangers()), draw.data)
+
+
+@task("ITM", coco.captions, rows_in=len)
+def caption_matches(draw: Draw[list[str]]) -> Row:
+    return draw.true_or_false("text", draw.data[draw.index], _foreign_captions(draw))
+
+
+@task("image_text_selection", coco.captions, rows_in=len)
+def select_caption(draw: Draw[list[str]]) -> Row:
+    return text_options(draw.data[draw.index], _foreign_captions(draw), _WRONG_CAPTIONS)
+
+
+@task("question_image_match", vqa.questions, rows_in=len)
+def question_matches(draw: Draw[Sequence[Question]]) -> Row:
+    own = [question.text for question in draw.data]
+    others = (draw.rng.choice(questions).text for questions in draw.strangers())
+    return draw.true_or_false("question", own[draw.index], _foreign(others, own))
