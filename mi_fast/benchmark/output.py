@@ -82,8 +82,8 @@ class OutputFolder:
         replaced = [*report.tasks, *(name for name in earlier.unfinished if name not in report.tasks)]
         new_splits = {name: set(result.rows) for name, result in report.tasks.items()}
         touched = {name: sorted(self._own_splits(name) | new_splits.get(name, set())) for name in replaced}
-        for name, splits in new_splits.items():
-            for split in splits - self._own_splits(name):
+        for name in new_splits:
+            for split in new_splits[name] - self._own_splits(name):
                 if os.path.lexists(path := task_file(self.path, split, name)):
                     raise UserError(f"{path}: is in the way, and no build wrote it; move it or choose another folder")
         kept = {name: result for name, result in earlier.tasks.items() if name not in replaced}

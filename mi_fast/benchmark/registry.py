@@ -69,7 +69,7 @@ def is_paper_text_task(name: str) -> bool:
 def _spec(name: str, entry: dict[str, Any], group: str, cluster: int | None) -> TaskSpec:
     output = entry.get("output", "text")
     instructions = tuple(entry["instructions"])
-    defaults = {
+    defaults: dict[str, Any] = {
         "split": "train",
         "output": output,
         "metric": "accuracy" if "<OPTION>" in instructions[0] else _FREE_METRICS[output],

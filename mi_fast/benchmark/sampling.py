@@ -6,10 +6,11 @@ from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from io import BufferedRandom
 from itertools import accumulate, islice
 from pathlib import Path
 from random import Random
-from typing import Any, BinaryIO
+from typing import Any
 
 import msgspec
 
@@ -39,7 +40,7 @@ def task_file(folder: Path, split: str, name: str) -> Path:
 @contextmanager
 def row_writer(staging: Path, name: str, result: TaskResult) -> Iterator[Callable[[str, Row], None]]:
     """Yields `write(split, row)`, which keeps count in `result`. A split with no row gets no file."""
-    files: dict[str, BinaryIO] = {}
+    files: dict[str, BufferedRandom] = {}
 
     def write(split: str, row: Row) -> None:
         if split not in files:
@@ -53,7 +54,7 @@ def row_writer(staging: Path, name: str, result: TaskResult) -> Iterator[Callabl
         yield write
         for split, file in files.items():
             file.seek(0)
-            result.sha256[split] = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
+            result.sha256[split] = hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def sample(make: Callable[[int], Row], count: int, cap: int | None, rng: Random, result: TaskResult) -> Iterator[Row]:

@@ -1,7 +1,8 @@
 """The geometry of regions. Overlap is the area of intersection."""
 
 from collections.abc import Callable, Iterator
-from itertools import islice
+from contextlib import suppress
+from itertools import chain, islice
 from math import isclose
 
 from mi_fast.benchmark.derivation import Draw, task
@@ -22,17 +23,12 @@ from mi_fast.benchmark.tasks.marks import (
 from mi_fast.tokens.geometry import Box, area, intersection, iou
 
 _WRONG_BOXES = 3
+_MOST_TRIES = 16
 _NO_SUCH_REGION = "no region of the photo fits the question"
 
 
 def _one_if_four(regions: Regions) -> int:
     return len(regions) >= 4
-
-
-def _random_region(draw: Draw[Regions]) -> Box:
-    if box := next(shuffled_boxes(draw, draw.data.unpack()), None):
-        return box
-    raise Dropped(_NO_SUCH_REGION)
 
 
 def _others(draw: Draw[Regions], given: Box, *, overlapping: bool) -> Iterator[Box]:
@@ -42,35 +38,48 @@ def _others(draw: Draw[Regions], given: Box, *, overlapping: bool) -> Iterator[B
             yield box
 
 
-def _given_and_other(draw: Draw[Regions], *, overlapping: bool) -> tuple[Box, Box]:
-    for given in shuffled_boxes(draw, draw.data.unpack()):
-        if other := next(_others(draw, given, overlapping=overlapping), None):
-            return given, other
+def _first_that_works(draw: Draw[Regions], ask: Callable[[Box], Row]) -> Row:
+    """Tries the photo's regions as the given one, in random order, until `ask` can make a row."""
+    for given in islice(shuffled_boxes(draw, draw.data.unpack()), _MOST_TRIES):
+        with suppress(Dropped):
+            return {"region": given} | ask(given)
+    raise Dropped(_NO_SUCH_REGION)
+
+
+def _first(boxes: Iterator[Box]) -> Box:
+    if box := next(boxes, None):
+        return box
     raise Dropped(_NO_SUCH_REGION)
 
 
 def _odd_one_out(draw: Draw[Regions], *, overlapping: bool) -> Row:
-    given, answer = _given_and_other(draw, overlapping=overlapping)
-    return {"region": given} | box_options(answer, _others(draw, given, overlapping=not overlapping), _WRONG_BOXES)
+    def ask(given: Box) -> Row:
+        answer = _first(_others(draw, given, overlapping=overlapping))
+        return box_options(answer, _others(draw, given, overlapping=not overlapping), _WRONG_BOXES)
+
+    return _first_that_works(draw, ask)
 
 
-def _extreme(given: Box, boxes: list[Box], best: Callable[..., Box]) -> Row:
-    answer = best(boxes, key=lambda box: intersection(box, given))
-    wrong = (box for box in boxes if not isclose(intersection(box, given), intersection(answer, given)))
-    return {"region": given} | box_options(answer, wrong, _WRONG_BOXES)
+def _extreme(given: Box, boxes: Iterator[Box], *, largest: bool) -> Row:
+    """Of some of `boxes`, the one that shares most or least with `given`, against others that do not tie with it."""
+    shared = {box: intersection(box, given) for box in islice(boxes, 2 * _WRONG_BOXES)}
+    best = (max if largest else min)(shared.values(), default=0)
+    answer = _first(box for box in shared if shared[box] == best > 0)
+    return box_options(answer, (box for box in shared if not isclose(shared[box], best)), _WRONG_BOXES)
 
 
 @task("select_overlap_most_region", visual_genome.regions, rows_in=_one_if_four)
 def most_overlapping(draw: Draw[Regions]) -> Row:
-    given, other = _given_and_other(draw, overlapping=True)
-    rest = (box for box in shuffled_boxes(draw, draw.data.unpack()) if iou(box, given) < SAME_BOX_IOU)
-    return _extreme(given, [other, *islice(rest, 2 * _WRONG_BOXES)], max)
+    def ask(given: Box) -> Row:
+        boxes = (box for box in shuffled_boxes(draw, draw.data.unpack()) if iou(box, given) < SAME_BOX_IOU)
+        return _extreme(given, chain([_first(_others(draw, given, overlapping=True))], boxes), largest=True)
+
+    return _first_that_works(draw, ask)
 
 
 @task("select_overlap_least_region", visual_genome.regions, rows_in=_one_if_four)
 def least_overlapping(draw: Draw[Regions]) -> Row:
-    given, other = _given_and_other(draw, overlapping=True)
-    return _extreme(given, [other, *islice(_others(draw, given, overlapping=True), 2 * _WRONG_BOXES)], min)
+    return _first_that_works(draw, lambda given: _extreme(given, _others(draw, given, overlapping=True), largest=False))
 
 
 @task("select_overlaped_region", visual_genome.regions, rows_in=_one_if_four)
@@ -86,11 +95,13 @@ def disjoint_region(draw: Draw[Regions]) -> Row:
 @task("if_region_overlap", visual_genome.regions, rows_in=_one_if_four)
 def do_they_overlap(draw: Draw[Regions]) -> Row:
     overlapping = draw.rng.random() < 0.5
-    given, other = _given_and_other(draw, overlapping=overlapping)
-    return {"region": given, "other_region": other} | text_options("yes" if overlapping else "no", ("yes", "no"))
+    regions = _first_that_works(
+        draw, lambda given: {"other_region": _first(_others(draw, given, overlapping=overlapping))}
+    )
+    return regions | text_options("yes" if overlapping else "no", ("yes", "no"))
 
 
 @task("region_area", visual_genome.regions, rows_in=bool)
 def region_area(draw: Draw[Regions]) -> Row:
-    box, (width, height) = _random_region(draw), draw.size
+    box, (width, height) = _first(shuffled_boxes(draw, draw.data.unpack())), draw.size
     return {"region": box, "width": width, "height": height, "target": str(round(area(box)))}
