@@ -1,0 +1,347 @@
+# mypy: disable-error-code="no-untyped-def"
+"""Flash attention over packed sequences with a batch-shared bias: self, causal and cross from one source.
+
+No [batch, heads, L, L] tensor is stored. Every segment adds its bias gradient to one fp32 buffer that stays in L2, so
+that sum (alone) depends on timing in its last bits.
+
+Tiles are laid over bias indices, not over a segment's own positions. A segment with an offset of 900 thus starts
+inside a tile, and bias tiles stay aligned, inside the bias and unmasked for any offset. A *span* is (origin, begin,
+end): the segment holds indices begin to end, and index i is row origin + i.
+"""
+
+from typing import Any
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from mi_fast.kernels.attention import BIAS_ALIGNMENT
+from mi_fast.kernels.launch import check_dtype, contiguous
+from mi_fast.kernels.segments import Segments
+
+LOG2E = tl.constexpr(1.4426950408889634)
+LOWEST = tl.constexpr(-3e38)  # Unlike -inf, it gives no NaN in a row whose every key is masked.
+OWN_BLOCK = BIAS_ALIGNMENT  # Queries or keys that one program owns.
+MAX_SEGMENTS = 65535  # CUDA's limit on a grid's second axis.
+TAIL_ROWS, TAIL_COLUMNS = 8, 1024
+
+# Index tensors are often slices of one buffer, and a change in their alignment must not cause a compilation.
+attention_kernel = triton.jit(
+    do_not_specialize=["bias_height"],
+    do_not_specialize_on_alignment=["bias_rows_ptr", "q_starts_ptr", "k_starts_ptr", "offsets_ptr"],
+)
+
+
+@triton.jit
+def _span(starts_ptr, offsets_ptr, limit):
+    segment = tl.program_id(1)
+    first = tl.load(starts_ptr + segment)
+    begin = 0 if offsets_ptr is None else tl.load(offsets_ptr + segment)
+    # The limit keeps memory safe from lengths and offsets that the host could not check.
+    return first - begin, begin, tl.minimum(begin + tl.load(starts_ptr + segment + 1) - first, limit)
+
+
+@triton.jit
+def _spans(q_starts_ptr, k_starts_ptr, offsets_ptr, bias_rows_ptr, lse_side, bias_side):
+    keys = _span(k_starts_ptr, offsets_ptr, bias_side)
+    if bias_rows_ptr is None:  # noqa: SIM108 (Triton's conditional expressions do not take tuples.)
+        queries = keys
+    else:
+        queries = _span(q_starts_ptr, None, lse_side)
+    return queries, keys
+
+
+@triton.jit
+def _inside(span, indices):
+    return (indices - span[1]).to(tl.uint32) < (span[2] - span[1]).to(tl.uint32)  # Both bounds in one comparison.
+
+
+@triton.jit
+def _own_tile(span, BLOCK: tl.constexpr):
+    """The first index of this program's tile, and whether the tile holds nothing."""
+    first = (span[1] // BLOCK + tl.program_id(0)) * BLOCK
+    return first, tl.maximum(first, span[1]) >= span[2]
+
+
+@triton.jit
+def _head_tile(ptr, stride, span, indices, D: tl.constexpr, BLOCK_D: tl.constexpr):
+    columns = tl.arange(0, BLOCK_D)[None, :]
+    mask = _inside(span, indices)[:, None]
+    if D < BLOCK_D:
+        mask = mask & (columns < D)
+    return ptr + tl.program_id(2) * D + ((span[0] + indices).to(tl.int64)[:, None] * stride + columns), mask
+
+
+@triton.jit
+def _load(ptr, stride, span, indices, D: tl.constexpr, BLOCK_D: tl.constexpr):
+    ptrs, mask = _head_tile(ptr, stride, span, indices, D, BLOCK_D)
+    return tl.load(ptrs, mask=mask, other=0.0)
+
+
+@triton.jit
+def _store(ptr, stride, span, indices, tile, D: tl.constexpr, BLOCK_D: tl.constexpr):
+    ptrs, mask = _head_tile(ptr, stride, span, indices, D, BLOCK_D)
+    tl.store(ptrs, tile.to(ptr.dtype.element_ty), mask=mask)
+
+
+@triton.jit
+def _bias_row_starts(bias_rows_ptr, queries, m, bias_height, bias_side):
+    rows = m
+    if bias_rows_ptr is not None:
+        rows = tl.load(bias_rows_ptr + queries[0] + m, mask=_inside(queries, m), other=0)
+        rows = tl.minimum(tl.maximum(rows, 0), bias_height - 1)
+    return (tl.program_id(2) * bias_height + rows) * bias_side
+
+
+@triton.jit
+def _statistics_start(lse_side):
+    return (tl.program_id(1) * tl.num_programs(2) + tl.program_id(2)).to(tl.int64) * lse_side
+
+
+@triton.jit
+def _visible(keys, m, n, CAUSAL: tl.constexpr):
+    visible = _inside(keys, n)[None, :]
+    if CAUSAL:
+        visible = visible & (n[None, :] <= m[:, None])
+    return visible
+
+
+@triton.jit
+def _dot(a, b, acc=None):
+    return tl.dot(a, b, acc, input_precision="ieee")  # Only fp32 inputs heed it; their default is TF32.
+
+
+# fmt: off
+@attention_kernel
+def attention_forward(
+    q_ptr, k_ptr, v_ptr, bias_ptr, out_ptr, lse_ptr,
+    bias_rows_ptr, q_starts_ptr, k_starts_ptr, offsets_ptr, scale, bias_height, bias_side, lse_side,
+    Q_STRIDE: tl.constexpr, KV_STRIDE: tl.constexpr, OUT_STRIDE: tl.constexpr, CAUSAL: tl.constexpr,
+    D: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_Q: tl.constexpr, BLOCK_K: tl.constexpr,
+):
+    # fmt: on
+    queries, keys = _spans(q_starts_ptr, k_starts_ptr, offsets_ptr, bias_rows_ptr, lse_side, bias_side)
+    m0, idle = _own_tile(queries, BLOCK_Q)
+    if idle:
+        return
+    m = m0 + tl.arange(0, BLOCK_Q)
+    q = _load(q_ptr, Q_STRIDE, queries, m, D, BLOCK_D)
+    bias_starts = _bias_row_starts(bias_rows_ptr, queries, m, bias_height, bias_side)
+    top = tl.full([BLOCK_Q], LOWEST, tl.float32)
+    total = tl.zeros([BLOCK_Q], tl.float32)
+    acc = tl.zeros([BLOCK_Q, BLOCK_D], tl.float32)
+    end = tl.minimum(keys[2], m0 + BLOCK_Q) if CAUSAL else keys[2]
+    for n0 in range(keys[1] // BLOCK_K * BLOCK_K, end, BLOCK_K):
+        n = n0 + tl.arange(0, BLOCK_K)
+        k = _load(k_ptr, KV_STRIDE, keys, n, D, BLOCK_D)
+        v = _load(v_ptr, KV_STRIDE, keys, n, D, BLOCK_D)
+        bias = tl.load(bias_ptr + bias_starts[:, None] + n[None, :]).to(tl.float32)
+        s = _dot(q, tl.trans(k)) * scale + bias
+        on_edge = n0 + BLOCK_K > (m0 if CAUSAL else end)
+        if offsets_ptr is not None:
+            on_edge = on_edge | (n0 < keys[1])
+        if on_edge:
+            s = tl.where(_visible(keys, m, n, CAUSAL), s, float("-inf"))
+        new_top = tl.maximum(top, tl.max(s, 1) * LOG2E)
+        p = tl.exp2(s * LOG2E - new_top[:, None])
+        decay = tl.exp2(top - new_top)
+        total = total * decay + tl.sum(p, 1)
+        acc = _dot(p.to(v.dtype), v, acc * decay[:, None])
+        top = new_top
+    attends = _inside(queries, m) & (total != 0)
+    total = tl.where(attends, total, 1.0)
+    _store(out_ptr, OUT_STRIDE, queries, m, acc / total[:, None], D, BLOCK_D)
+    # +inf on the other rows makes their probabilities zero in the backward pass, with no mask.
+    tl.store(lse_ptr + _statistics_start(lse_side) + m, tl.where(attends, top + tl.log2(total), float("inf")))
+
+
+# fmt: off
+@attention_kernel
+def attention_backward_q(
+    q_ptr, k_ptr, v_ptr, bias_ptr, out_ptr, dout_ptr, lse_ptr, delta_ptr, dq_ptr, dbias_ptr,
+    bias_rows_ptr, q_starts_ptr, k_starts_ptr, offsets_ptr, scale, bias_height, bias_side, lse_side,
+    Q_STRIDE: tl.constexpr, KV_STRIDE: tl.constexpr, OUT_STRIDE: tl.constexpr, CAUSAL: tl.constexpr,
+    D: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_Q: tl.constexpr, BLOCK_K: tl.constexpr,
+):
+    # fmt: on
+    queries, keys = _spans(q_starts_ptr, k_starts_ptr, offsets_ptr, bias_rows_ptr, lse_side, bias_side)
+    m0, idle = _own_tile(queries, BLOCK_Q)
+    if idle:
+        return
+    m = m0 + tl.arange(0, BLOCK_Q)
+    q = _load(q_ptr, Q_STRIDE, queries, m, D, BLOCK_D)
+    dout = _load(dout_ptr, OUT_STRIDE, queries, m, D, BLOCK_D)
+    out = _load(out_ptr, OUT_STRIDE, queries, m, D, BLOCK_D)
+    delta = tl.sum(out.to(tl.float32) * dout.to(tl.float32), 1)
+    tl.store(delta_ptr + _statistics_start(lse_side) + m, delta)
+    lse = tl.load(lse_ptr + _statistics_start(lse_side) + m)
+    bias_starts = _bias_row_starts(bias_rows_ptr, queries, m, bias_height, bias_side)
+    dq = tl.zeros([BLOCK_Q, BLOCK_D], tl.float32)
+    end = tl.minimum(keys[2], m0 + BLOCK_Q) if CAUSAL else keys[2]
+    for n0 in range(keys[1] // BLOCK_K * BLOCK_K, end, BLOCK_K):
+        n = n0 + tl.arange(0, BLOCK_K)
+        k = _load(k_ptr, KV_STRIDE, keys, n, D, BLOCK_D)
+        v = _load(v_ptr, KV_STRIDE, keys, n, D, BLOCK_D)
+        cells = bias_starts[:, None] + n[None, :]
+        bias = tl.load(bias_ptr + cells).to(tl.float32)
+        p = tl.exp2((_dot(q, tl.trans(k)) * scale + bias) * LOG2E - lse[:, None])
+        ds = tl.where(_visible(keys, m, n, CAUSAL), p * (_dot(dout, tl.trans(v)) - delta[:, None]), 0.0)
+        if bias_rows_ptr is None:
+            tl.atomic_add(dbias_ptr + cells, ds, sem="relaxed")
+        else:  # Absent queries would add only zeros, but all to one row, where they would queue.
+            tl.atomic_add(dbias_ptr + cells, ds, mask=_inside(queries, m)[:, None], sem="relaxed")
+        dq = _dot(ds.to(k.dtype), k, dq)
+    _store(dq_ptr, Q_STRIDE, queries, m, dq * scale, D, BLOCK_D)
+
+
+# fmt: off
+@attention_kernel
+def attention_backward_kv(
+    q_ptr, k_ptr, v_ptr, bias_ptr, dout_ptr, lse_ptr, delta_ptr, dk_ptr, dv_ptr,
+    bias_rows_ptr, q_starts_ptr, k_starts_ptr, offsets_ptr, scale, bias_height, bias_side, lse_side,
+    Q_STRIDE: tl.constexpr, KV_STRIDE: tl.constexpr, OUT_STRIDE: tl.constexpr, CAUSAL: tl.constexpr,
+    D: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_Q: tl.constexpr, BLOCK_K: tl.constexpr,
+):
+    # fmt: on
+    # Tiles are [key, query] here, so that both accumulating products take them untransposed. Reading self-attention's
+    # bias from a transposed copy, and the statistics unmasked, takes 30% off this kernel.
+    queries, keys = _spans(q_starts_ptr, k_starts_ptr, offsets_ptr, bias_rows_ptr, lse_side, bias_side)
+    n0, idle = _own_tile(keys, BLOCK_K)
+    if idle:
+        return
+    n = n0 + tl.arange(0, BLOCK_K)
+    k = _load(k_ptr, KV_STRIDE, keys, n, D, BLOCK_D)
+    v = _load(v_ptr, KV_STRIDE, keys, n, D, BLOCK_D)
+    dk = tl.zeros([BLOCK_K, BLOCK_D], tl.float32)
+    dv = tl.zeros([BLOCK_K, BLOCK_D], tl.float32)
+    begin = tl.maximum(queries[1], n0) if CAUSAL else queries[1]
+    for m0 in range(begin // BLOCK_Q * BLOCK_Q, queries[2], BLOCK_Q):
+        m = m0 + tl.arange(0, BLOCK_Q)
+        q = _load(q_ptr, Q_STRIDE, queries, m, D, BLOCK_D)
+        dout = _load(dout_ptr, OUT_STRIDE, queries, m, D, BLOCK_D)
+        lse = tl.load(lse_ptr + _statistics_start(lse_side) + m)
+        delta = tl.load(delta_ptr + _statistics_start(lse_side) + m)
+        if bias_rows_ptr is None:
+            cells = _bias_row_starts(None, keys, n, bias_height, bias_side)[:, None] + m[None, :]
+        else:
+            cells = _bias_row_starts(bias_rows_ptr, queries, m, bias_height, bias_side)[None, :] + n[:, None]
+        bias = tl.load(bias_ptr + cells).to(tl.float32)
+        p = tl.exp2((_dot(k, tl.trans(q)) * scale + bias) * LOG2E - lse[None, :])
+        if CAUSAL:
+            p = tl.where(n[:, None] <= m[None, :], p, 0.0)
+        dv = _dot(p.to(dout.dtype), dout, dv)
+        ds = p * (_dot(v, tl.trans(dout)) - delta[None, :])
+        dk = _dot(ds.to(q.dtype), q, dk)
+    _store(dk_ptr, KV_STRIDE, keys, n, dk * scale, D, BLOCK_D)
+    _store(dv_ptr, KV_STRIDE, keys, n, dv, D, BLOCK_D)
+
+
+@triton.jit(do_not_specialize=["segments", "rows"], do_not_specialize_on_alignment=["starts_ptr"])
+def zero_padding_rows(ptr, starts_ptr, segments, rows, width, BLOCK_ROWS: tl.constexpr, BLOCK_COLUMNS: tl.constexpr):
+    used = tl.load(starts_ptr + segments)
+    if (tl.program_id(0) + 1) * BLOCK_ROWS <= used:
+        return
+    row = tl.program_id(0) * BLOCK_ROWS + tl.arange(0, BLOCK_ROWS)[:, None]
+    for column0 in range(0, width, BLOCK_COLUMNS):
+        column = column0 + tl.arange(0, BLOCK_COLUMNS)[None, :]
+        tl.store(ptr + row.to(tl.int64) * width + column, 0.0, mask=(row >= used) & (row < rows) & (column < width))
+
+
+def _new_packed(like: Tensor, segments: Segments) -> Tensor:
+    """A buffer shaped as `like`, in which the rows that no segment owns are zero."""
+    buffer = like.new_empty(like.shape)
+    zero_padding_rows[(triton.cdiv(len(like), TAIL_ROWS),)](
+        buffer, segments.starts.contiguous(), segments.count, len(like), like.shape[1:].numel(), TAIL_ROWS, TAIL_COLUMNS
+    )
+    return buffer
+
+
+def _split(q_or_qkv: Tensor, kv: Tensor | None) -> tuple[Tensor, ...]:
+    return q_or_qkv.unbind(1) if kv is None else (q_or_qkv, *kv.unbind(1))
+
+
+def _grid(segments: Segments, shifted: bool, side: int, heads: int) -> tuple[int, int, int]:
+    # The head is the slowest axis, so that one head's bias stays in L2 for the whole batch.
+    reach = min(segments.longest + (OWN_BLOCK - 1 if shifted else 0), side)
+    return triton.cdiv(reach, OWN_BLOCK), segments.count, heads
+
+
+def _check(q: Tensor, bias: Tensor, keys: Segments) -> None:
+    check_dtype("attention", q)
+    if q.shape[2] % 16 or q.shape[2] > 128:
+        raise ValueError(f"the Triton attention kernel takes heads of 16, 32, ... 128, not {q.shape[2]}")
+    if bias.shape[2] % BIAS_ALIGNMENT:
+        raise ValueError(f"the bias's side must be a multiple of {BIAS_ALIGNMENT}, not {bias.shape[2]}: see bias_side")
+    if not 0 < bias.numel() < 2**31:
+        raise ValueError(f"the bias must have from 1 to 2**31 - 1 elements, but its shape is {list(bias.shape)}")
+    if keys.count > MAX_SEGMENTS:
+        raise ValueError(f"the Triton attention kernel takes up to {MAX_SEGMENTS} segments, not {keys.count}")
+
+
+class Attention(torch.autograd.Function):
+    """Self-attention takes qkv, with no `kv` or `bias_rows`, so that its gradient is written as one tensor."""
+
+    @staticmethod
+    def forward(
+        ctx: Any,
+        q_or_qkv: Tensor,
+        kv: Tensor | None,
+        bias: Tensor,
+        bias_rows: Tensor | None,
+        queries: Segments,
+        keys: Segments,
+        scale: float,
+        causal: bool,
+    ) -> Tensor:
+        q_or_qkv, kv, bias = q_or_qkv.contiguous(), *contiguous(kv), bias.contiguous()
+        q, k, v = _split(q_or_qkv, kv)
+        _check(q, bias, keys)
+        _, heads, width = q.shape
+        _, bias_height, bias_side = bias.shape
+        lse_side = bias_side if kv is None else triton.cdiv(queries.longest, OWN_BLOCK) * OWN_BLOCK
+        shifted = keys.offsets is not None
+        ctx.queries, ctx.keys = queries, keys
+        ctx.query_grid = _grid(queries, shifted and kv is None, lse_side, heads)
+        ctx.key_grid = _grid(keys, shifted, bias_side, heads)
+        ctx.layout = *contiguous(bias_rows, queries.starts, keys.starts, keys.offsets), float(scale)
+        ctx.layout += bias_height, bias_side, lse_side
+        # Tiles, warps and stages are the best of a sweep on an H100, at 16 heads of 64 and 640 tokens. Larger rows get
+        # fewer stages, to fit an A100's shared memory.
+        block_d = triton.next_power_of_2(width)
+        row_bytes = block_d * q.element_size()
+        ctx.settings = {
+            "Q_STRIDE": heads * width * (3 if kv is None else 1),
+            "KV_STRIDE": heads * width * (3 if kv is None else 2),
+            "OUT_STRIDE": heads * width,
+            "CAUSAL": causal,
+            "D": width,
+            "BLOCK_D": block_d,
+            "num_warps": 4 if q.element_size() == 2 else 8,
+            "num_stages": 3 if row_bytes <= 128 else 2 if row_bytes <= 256 else 1,
+        }
+        out = _new_packed(q, queries)
+        lse = q.new_empty(queries.count, heads, lse_side, dtype=torch.float32)
+        attention_forward[ctx.query_grid](
+            q, k, v, bias, out, lse, *ctx.layout, BLOCK_Q=OWN_BLOCK, BLOCK_K=64, **ctx.settings
+        )
+        ctx.save_for_backward(q_or_qkv, kv, bias, out, lse)
+        return out
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, dout: Tensor) -> tuple[Tensor | None, ...]:
+        q_or_qkv, kv, bias, out, lse = ctx.saved_tensors
+        dq_or_dqkv = _new_packed(q_or_qkv, ctx.queries)
+        dkv = None if kv is None else _new_packed(kv, ctx.keys)
+        qkv, (dq, dk, dv) = _split(q_or_qkv, kv), _split(dq_or_dqkv, dkv)
+        dout, delta, dbias = dout.contiguous(), torch.empty_like(lse), torch.zeros_like(bias, dtype=torch.float32)
+        attention_backward_q[ctx.query_grid](
+            *qkv, bias, out, dout, lse, delta, dq, dbias, *ctx.layout, BLOCK_Q=OWN_BLOCK, BLOCK_K=32, **ctx.settings
+        )
+        bias_for_keys = bias.mT.contiguous() if kv is None else bias
+        attention_backward_kv[ctx.key_grid](
+            *qkv, bias_for_keys, dout, lse, delta, dk, dv, *ctx.layout, BLOCK_Q=32, BLOCK_K=OWN_BLOCK, **ctx.settings
+        )
+        return dq_or_dqkv, dkv, dbias.to(bias.dtype), None, None, None, None, None

@@ -1,0 +1,57 @@
+# mypy: disable-error-code="no-untyped-def"
+"""Bias, residual sum and ReLU over [pixels, C] in one pass each way. Only the output is kept for the backward pass."""
+
+from typing import Any
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from mi_fast.kernels.launch import contiguous
+from mi_fast.kernels.rows_triton import Tiling, load_fp32, load_vector, store_sums, tile_of
+
+
+@triton.jit(do_not_specialize=["rows"])
+def conv_epilogue_forward(
+    x_ptr, bias_ptr, residual_ptr, out_ptr, rows, C: tl.constexpr, BLOCK_ROWS: tl.constexpr, BLOCK_C: tl.constexpr
+):
+    _, cells, mask = tile_of(tl.program_id(0), rows, C, BLOCK_ROWS, BLOCK_C)
+    x = load_fp32(x_ptr + cells, mask) + load_vector(bias_ptr, C, BLOCK_C)
+    if residual_ptr is not None:
+        x += load_fp32(residual_ptr + cells, mask)
+    tl.store(out_ptr + cells, tl.where(x < 0, 0.0, x), mask=mask)  # tl.maximum would hide a NaN.
+
+
+@triton.jit(do_not_specialize=["rows"])
+def conv_epilogue_backward(
+    dout_ptr, out_ptr, dx_ptr, sums_ptr, rows, C: tl.constexpr, BLOCK_ROWS: tl.constexpr, BLOCK_C: tl.constexpr
+):
+    dbias = tl.zeros([BLOCK_ROWS, BLOCK_C], tl.float32)
+    for index in range(tl.program_id(0), tl.cdiv(rows, BLOCK_ROWS), tl.num_programs(0)):
+        _, cells, mask = tile_of(index, rows, C, BLOCK_ROWS, BLOCK_C)
+        dx = tl.where(load_fp32(out_ptr + cells, mask) <= 0, 0.0, load_fp32(dout_ptr + cells, mask))
+        tl.store(dx_ptr + cells, dx, mask=mask)
+        dbias += dx
+    store_sums(sums_ptr, 0, dbias, C, BLOCK_C)
+
+
+class ConvEpilogue(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, bias: Tensor, residual: Tensor | None) -> Tensor:
+        ctx.tiling = tiling = Tiling.of("conv_epilogue", x)
+        out = x.new_empty(x.shape)
+        conv_epilogue_forward[(tiling.tiles,)](*contiguous(x, bias, residual), out, len(x), **tiling.settings)
+        ctx.save_for_backward(out)
+        return out
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, dout: Tensor) -> tuple[Tensor | None, ...]:
+        (out,) = ctx.saved_tensors
+        dx, sums = torch.empty_like(out), ctx.tiling.new_sums(1, out.device)
+        conv_epilogue_backward[(ctx.tiling.summing_programs,)](
+            dout.contiguous(), out, dx, sums, len(out), **ctx.tiling.settings
+        )
+        return dx, sums[0].sum(0).to(out.dtype), dx if ctx.needs_input_grad[2] else None

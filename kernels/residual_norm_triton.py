@@ -1,0 +1,133 @@
+# mypy: disable-error-code="no-untyped-def"
+"""LayerNorm, dropout, residual sum and the next LayerNorm in one pass each way.
+
+No mask is stored: both passes compute it from a seed. The seed is a device tensor drawn from torch's generator, so it
+changes with each replay of a CUDA graph and comes out the same when activation checkpointing runs the op again.
+"""
+
+from typing import Any
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from mi_fast.kernels.launch import contiguous
+from mi_fast.kernels.rows_triton import Tiling, layer_norm, layer_norm_backward, load_fp32, store_sums, tile_of
+
+
+@triton.jit
+def _drop(tile, seed_ptr, dropout, row, BLOCK_C: tl.constexpr):
+    # Philox gives four numbers a call, and its rounds would otherwise cost more than the kernel's loads.
+    counter = row * (BLOCK_C // 4) + tl.arange(0, BLOCK_C // 4)[None, :]
+    a, b, c, d = tl.rand4x(tl.load(seed_ptr), counter)
+    uniform = tl.interleave(tl.interleave(a, b), tl.interleave(c, d))
+    return tl.where(uniform >= dropout, tile * (1 / (1 - dropout)), 0.0)
+
+
+# fmt: off
+@triton.jit(do_not_specialize=["rows"])
+def residual_norm_forward(
+    branch_ptr, residual_ptr, inner_weight_ptr, inner_bias_ptr, outer_weight_ptr, outer_bias_ptr, seed_ptr,
+    stream_ptr, normed_ptr, inner_statistics_ptr, outer_statistics_ptr, rows, dropout, eps,
+    C: tl.constexpr, BLOCK_ROWS: tl.constexpr, BLOCK_C: tl.constexpr,
+):
+    # fmt: on
+    row, cells, mask = tile_of(tl.program_id(0), rows, C, BLOCK_ROWS, BLOCK_C)
+    x = load_fp32(branch_ptr + cells, mask)
+    if inner_weight_ptr is not None:
+        x = layer_norm(x, inner_weight_ptr, inner_bias_ptr, inner_statistics_ptr, row, rows, mask, eps, C, BLOCK_C)
+    if seed_ptr is not None:
+        x = _drop(x, seed_ptr, dropout, row, BLOCK_C)
+    if residual_ptr is not None:
+        x += load_fp32(residual_ptr + cells, mask)
+    # The norm takes the stream as it is stored, which is what the backward pass will see.
+    stream = x.to(stream_ptr.dtype.element_ty)
+    tl.store(stream_ptr + cells, stream, mask=mask)
+    x = stream.to(tl.float32)
+    x = layer_norm(x, outer_weight_ptr, outer_bias_ptr, outer_statistics_ptr, row, rows, mask, eps, C, BLOCK_C)
+    tl.store(normed_ptr + cells, x, mask=mask)
+
+
+# fmt: off
+@triton.jit(do_not_specialize=["rows"])
+def residual_norm_backward(
+    dstream_ptr, dnormed_ptr, branch_ptr, stream_ptr, inner_weight_ptr, outer_weight_ptr, seed_ptr,
+    inner_statistics_ptr, outer_statistics_ptr, dbranch_ptr, dresidual_ptr, sums_ptr, rows, dropout,
+    C: tl.constexpr, BLOCK_ROWS: tl.constexpr, BLOCK_C: tl.constexpr,
+):
+    # fmt: on
+    outer_dweight = tl.zeros([BLOCK_ROWS, BLOCK_C], tl.float32)
+    outer_dbias = tl.zeros([BLOCK_ROWS, BLOCK_C], tl.float32)
+    inner_dweight = tl.zeros([BLOCK_ROWS, BLOCK_C], tl.float32)
+    inner_dbias = tl.zeros([BLOCK_ROWS, BLOCK_C], tl.float32)
+    for index in range(tl.program_id(0), tl.cdiv(rows, BLOCK_ROWS), tl.num_programs(0)):
+        row, cells, mask = tile_of(index, rows, C, BLOCK_ROWS, BLOCK_C)
+        dx = load_fp32(dnormed_ptr + cells, mask)
+        outer_dbias += dx
+        x = load_fp32(stream_ptr + cells, mask)
+        dx, terms = layer_norm_backward(dx, x, outer_weight_ptr, outer_statistics_ptr, row, rows, mask, C, BLOCK_C)
+        outer_dweight += terms
+        if dstream_ptr is not None:
+            dx += load_fp32(dstream_ptr + cells, mask)
+        if dresidual_ptr is not None:
+            tl.store(dresidual_ptr + cells, dx, mask=mask)
+        if seed_ptr is not None:
+            dx = _drop(dx, seed_ptr, dropout, row, BLOCK_C)
+        if inner_weight_ptr is not None:
+            inner_dbias += dx
+            x = load_fp32(branch_ptr + cells, mask)
+            dx, terms = layer_norm_backward(dx, x, inner_weight_ptr, inner_statistics_ptr, row, rows, mask, C, BLOCK_C)
+            inner_dweight += terms
+        tl.store(dbranch_ptr + cells, dx, mask=mask)
+    store_sums(sums_ptr, 0, outer_dweight, C, BLOCK_C)
+    store_sums(sums_ptr, 1, outer_dbias, C, BLOCK_C)
+    if inner_weight_ptr is not None:
+        store_sums(sums_ptr, 2, inner_dweight, C, BLOCK_C)
+        store_sums(sums_ptr, 3, inner_dbias, C, BLOCK_C)
+
+
+class ResidualNorm(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any,
+        branch: Tensor,
+        residual: Tensor | None,
+        inner_weight: Tensor | None,
+        inner_bias: Tensor | None,
+        outer_weight: Tensor,
+        outer_bias: Tensor,
+        dropout: float,
+        eps: float,
+    ) -> tuple[Tensor, Tensor]:
+        branch, rows, has_inner = branch.contiguous(), len(branch), inner_weight is not None
+        affines = contiguous(inner_weight, inner_bias, outer_weight, outer_bias)
+        ctx.tiling = tiling = Tiling.of("residual_norm", branch)
+        ctx.dropout = float(dropout)
+        seed = torch.randint(1 << 62, (1,), device=branch.device) if dropout > 0 else None
+        stream, normed = torch.empty_like(branch), torch.empty_like(branch)
+        outer_statistics = branch.new_empty(rows, 2, dtype=torch.float32)
+        statistics = torch.empty_like(outer_statistics) if has_inner else None, outer_statistics
+        inputs = branch, *contiguous(residual), *affines, seed
+        residual_norm_forward[(tiling.tiles,)](
+            *inputs, stream, normed, *statistics, rows, ctx.dropout, eps, **tiling.settings
+        )
+        ctx.save_for_backward(branch if has_inner else None, stream, affines[0], affines[2], seed, *statistics)
+        ctx.set_materialize_grads(False)  # The last layer's stream has no gradient, and zeros would cost two passes.
+        return stream, normed
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, dstream: Tensor | None, dnormed: Tensor | None) -> tuple[Tensor | None, ...]:
+        saved = ctx.saved_tensors
+        branch, stream, _, outer_weight = saved[:4]
+        upstream = contiguous(dstream, torch.zeros_like(stream) if dnormed is None else dnormed)
+        dbranch = torch.empty_like(stream)
+        dresidual = torch.empty_like(stream) if ctx.needs_input_grad[1] else None
+        sums = ctx.tiling.new_sums(2 if branch is None else 4, stream.device)
+        residual_norm_backward[(ctx.tiling.summing_programs,)](
+            *upstream, *saved, dbranch, dresidual, sums, len(stream), ctx.dropout, **ctx.tiling.settings
+        )
+        outer_dweight, outer_dbias, *inner = sums.sum(1).to(outer_weight.dtype)
+        return dbranch, dresidual, *(inner or (None, None)), outer_dweight, outer_dbias, None, None

@@ -1,0 +1,92 @@
+# mypy: disable-error-code="no-untyped-def"
+"""Parts of the kernels that hold whole rows of an [N, C] tensor in registers.
+
+A backward kernel runs a fixed number of programs. Each takes every n-th tile and keeps its own column sums, which
+torch then adds up: parameter gradients need no atomics and no second pass, and are the same in every run.
+"""
+
+from dataclasses import dataclass
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from mi_fast.kernels.launch import check_dtype, processors
+
+MAX_WIDTH = 8192
+MIN_TILE = 2048
+ELEMENTS_PER_WARP = 256  # One 16-byte load for each thread, in bf16.
+MAX_WARPS = 16  # More would leave each thread only 64 registers.
+WARPS_PER_PROCESSOR = 32
+
+
+@dataclass(frozen=True)
+class Tiling:
+    tiles: int
+    summing_programs: int
+    settings: dict[str, int]
+
+    @classmethod
+    def of(cls, op_name: str, x: Tensor) -> "Tiling":
+        check_dtype(op_name, x)
+        rows, width = x.shape
+        if width > MAX_WIDTH:
+            raise ValueError(f"{op_name}: the Triton kernel takes rows of up to {MAX_WIDTH} values, not {width}")
+        block = max(triton.next_power_of_2(width), 16)
+        block_rows = max(MIN_TILE // block, 1)
+        warps = min(block_rows * block // ELEMENTS_PER_WARP, MAX_WARPS)
+        tiles = triton.cdiv(rows, block_rows)
+        programs = min(tiles, processors(x.device) * WARPS_PER_PROCESSOR // warps)
+        return cls(tiles, programs, {"C": width, "BLOCK_ROWS": block_rows, "BLOCK_C": block, "num_warps": warps})
+
+    def new_sums(self, count: int, device: torch.device) -> Tensor:
+        """Room for `count` column sums from each program."""
+        return torch.empty(count, self.summing_programs, self.settings["C"], dtype=torch.float32, device=device)
+
+
+@triton.jit
+def tile_of(index, rows, C: tl.constexpr, BLOCK_ROWS: tl.constexpr, BLOCK_C: tl.constexpr):
+    """A tile's row numbers [BLOCK_ROWS, 1], the offsets of its elements, and which of them exist."""
+    row = index * BLOCK_ROWS + tl.arange(0, BLOCK_ROWS)[:, None]
+    column = tl.arange(0, BLOCK_C)[None, :]
+    return row, row.to(tl.int64) * C + column, (row < rows) & (column < C)
+
+
+@triton.jit
+def load_fp32(ptrs, mask):
+    return tl.load(ptrs, mask=mask, other=0.0).to(tl.float32)
+
+
+@triton.jit
+def load_vector(ptr, C: tl.constexpr, BLOCK_C: tl.constexpr):
+    column = tl.arange(0, BLOCK_C)[None, :]
+    return load_fp32(ptr + column, column < C)
+
+
+@triton.jit
+def store_sums(sums_ptr, slot, tile, C: tl.constexpr, BLOCK_C: tl.constexpr):
+    column = tl.arange(0, BLOCK_C)
+    tl.store(sums_ptr + (slot * tl.num_programs(0) + tl.program_id(0)) * C + column, tl.sum(tile, 0), mask=column < C)
+
+
+@triton.jit
+def layer_norm(x, weight_ptr, bias_ptr, statistics_ptr, row, rows, mask, eps, C: tl.constexpr, BLOCK_C: tl.constexpr):
+    """x must be zero outside the mask. Each row's mean and inverse deviation go to statistics [N, 2]."""
+    mean = tl.sum(x, 1, keep_dims=True) / C
+    centred = tl.where(mask, x - mean, 0.0)
+    inverse_std = tl.rsqrt(tl.sum(centred * centred, 1, keep_dims=True) / C + eps)
+    tl.store(statistics_ptr + 2 * row, mean, mask=row < rows)
+    tl.store(statistics_ptr + 2 * row + 1, inverse_std, mask=row < rows)
+    return centred * inverse_std * load_vector(weight_ptr, C, BLOCK_C) + load_vector(bias_ptr, C, BLOCK_C)
+
+
+@triton.jit
+def layer_norm_backward(dout, x, weight_ptr, statistics_ptr, row, rows, mask, C: tl.constexpr, BLOCK_C: tl.constexpr):
+    """dx, and each element's term of the weight's gradient. Like dout, both are zero outside the mask."""
+    inverse_std = load_fp32(statistics_ptr + 2 * row + 1, row < rows)
+    unit = (x - load_fp32(statistics_ptr + 2 * row, row < rows)) * inverse_std
+    dunit = dout * load_vector(weight_ptr, C, BLOCK_C)
+    along_unit = tl.sum(dunit * unit, 1, keep_dims=True) / C
+    along_mean = tl.sum(dunit, 1, keep_dims=True) / C
+    return tl.where(mask, (dunit - unit * along_unit - along_mean) * inverse_std, 0.0), dout * unit

@@ -1,0 +1,58 @@
+"""Checks each Triton kernel against its reference, on outputs and gradients.
+
+The reference sets the tolerance: a kernel may be twice as far from a float64 run as the reference is in the same dtype.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from mi_fast.kernels import backend
+from mi_fast.kernels.cases import Case, awkward_cases
+
+# Added to the tolerance, in units of the largest value. Where the reference is all but exact, it leaves room for fp32
+# sums in another order and for fast exponentials.
+FP32_SLACK = 2e-6
+
+
+class Check(NamedTuple):
+    op: str
+    max_error: float
+    tolerance: float
+    passed: bool
+
+
+def verify(device: torch.device | str) -> list[Check]:
+    """For each op, the output or gradient that comes closest to its tolerance: in bf16 on a GPU, in fp32 on a CPU.
+
+    On a CPU, TRITON_INTERPRET=1 must be in the environment before Triton is imported.
+    """
+    dtype = torch.bfloat16 if torch.device(device).type == "cuda" else torch.float32
+    by_op: dict[str, list[Check]] = {}
+    for case in awkward_cases():
+        with backend.use("triton"):
+            results = case.run(case.inputs(device, dtype))
+        by_op.setdefault(case.op, []).append(compare(case, results, device, dtype))
+    return [_worst(checks) for checks in by_op.values()]
+
+
+def compare(case: Case, results: Sequence[Tensor], device: torch.device | str, dtype: torch.dtype) -> Check:
+    """Judges what some back end returned for `case.run(case.inputs(device, dtype))`."""
+    with backend.use("reference"):
+        exact, plain = (case.run(case.inputs(device, each)) for each in (torch.float64, dtype))
+    checks = []
+    for result, truth, rounded in zip(results, exact, plain, strict=True):
+        error = _largest(result - truth) if result.shape == truth.shape else float("inf")
+        tolerance = 2 * _largest(rounded - truth) + FP32_SLACK * _largest(truth)
+        checks.append(Check(case.op, error, tolerance, error <= tolerance and result.dtype == rounded.dtype))
+    return _worst(checks)
+
+
+def _largest(tensor: Tensor) -> float:
+    return tensor.abs().max().item() if tensor.numel() else 0.0
+
+
+def _worst(checks: Sequence[Check]) -> Check:
+    return max(checks, key=lambda check: (not check.passed, check.tolerance and check.max_error / check.tolerance))
