@@ -75,7 +75,8 @@ def _spec(name: str, entry: dict[str, Any], group: str, cluster: int | None) -> 
         "metric": "accuracy" if "<OPTION>" in instructions[0] else _FREE_METRICS[output],
         "max_tokens": _DEFAULT_MAX_TOKENS[output],
     }
-    fields = defaults | entry | {"instructions": instructions, "other_metrics": tuple(entry.get("other_metrics", ()))}
+    fields = defaults | entry
+    fields.update(instructions=instructions, other_metrics=tuple(entry.get("other_metrics", ())))
     return TaskSpec(name=name, group=group, cluster=cluster if fields["split"] == "train" else None, **fields)
 
 
