@@ -33,8 +33,9 @@ IMPLEMENTED: dict[Backend, frozenset[str]] = {
     "triton": frozenset(GPU_DEFAULTS) - {"fp8_linear"},
 }
 
-# One function is traced for each width, dtype, grad mode and set of optional arguments; the compiler's default is 8.
-MAX_COMPILED_VARIANTS = 128
+# A function is traced for each width, dtype, grad mode and set of optional arguments, which the compiler's own limit
+# of 8 would not allow. Python numbers are settings here, so they become constants instead of tensors on the host.
+COMPILER_SETTINGS = {"recompile_limit": 128, "specialize_int": True, "specialize_float": True}
 
 # Not thread-local: activation checkpointing runs ops again on autograd's own threads.
 _mode: str = "auto"
@@ -105,13 +106,12 @@ def _triton_installed() -> bool:
 @cache
 def _compile(reference: Callable[..., Any]) -> Callable[..., Any]:
     """Compiles a function of [rows, width] tensors for any number of rows."""
-
     # With fullgraph, too many variants are an error instead of a quiet return to eager.
     compiled = torch.compile(reference, dynamic=True, fullgraph=True)
 
     def run(rows: torch.Tensor, *arguments: Any) -> Any:
         torch._dynamo.mark_static(rows, 1)  # Reductions over a known width get much better code.
-        with torch._dynamo.config.patch(recompile_limit=MAX_COMPILED_VARIANTS):
+        with torch._dynamo.config.patch(COMPILER_SETTINGS):
             return compiled(rows, *arguments)
 
     return run

@@ -31,6 +31,8 @@ class Case:
     differentiable: bool = True
     spacing: float = 0
     """If set, the random values are multiples of it."""
+    repeatable: "Case | None" = None
+    """For a case with dropout, the same without: only that can be compared between back ends."""
 
     def inputs(self, device: torch.device | str, dtype: torch.dtype) -> list[Tensor | None]:
         """The same values on every device and in every dtype."""
@@ -154,7 +156,8 @@ def residual_norm_case(rows: int, width: int, residual: bool = True, inner: bool
 
     label = f"{rows} x {width}{', residual' * residual}{', inner' * inner}{', dropout' * bool(dropout)}"
     shapes = [(rows, width), (width,), (width,), *[(rows, width)] * residual, *[(width,)] * (2 * inner)]
-    return Case("residual_norm", label, call, shapes)
+    repeatable = residual_norm_case(rows, width, residual, inner) if dropout else None
+    return Case("residual_norm", label, call, shapes, repeatable=repeatable)
 
 
 def conv_epilogue_case(batch: int, channels: int, side: int, residual: bool) -> Case:

@@ -18,7 +18,7 @@ def conv_epilogue_forward(
     x_ptr, bias_ptr, residual_ptr, out_ptr, rows, C: tl.constexpr, BLOCK_ROWS: tl.constexpr, BLOCK_C: tl.constexpr
 ):
     _, cells, mask = tile_of(tl.program_id(0), rows, C, BLOCK_ROWS, BLOCK_C)
-    x = load_fp32(x_ptr + cells, mask) + load_vector(bias_ptr, C, BLOCK_C)
+    x = load_fp32(x_ptr + cells, mask) + load_vector(bias_ptr, mask)
     if residual_ptr is not None:
         x += load_fp32(residual_ptr + cells, mask)
     tl.store(out_ptr + cells, tl.where(x < 0, 0.0, x), mask=mask)  # tl.maximum would hide a NaN.

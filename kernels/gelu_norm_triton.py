@@ -36,8 +36,8 @@ def gelu_norm_forward(
 ):
     # fmt: on
     row, cells, mask = tile_of(tl.program_id(0), rows, C, BLOCK_ROWS, BLOCK_C)
-    z = load_fp32(x_ptr + cells, mask) + load_vector(x_bias_ptr, C, BLOCK_C)
-    out = layer_norm(z * _normal_cdf(z), weight_ptr, bias_ptr, statistics_ptr, row, rows, mask, eps, C, BLOCK_C)
+    z = load_fp32(x_ptr + cells, mask) + load_vector(x_bias_ptr, mask)
+    out = layer_norm(z * _normal_cdf(z), weight_ptr, bias_ptr, statistics_ptr, row, rows, mask, eps, C)
     tl.store(out_ptr + cells, out, mask=mask)
 
 
@@ -54,10 +54,10 @@ def gelu_norm_backward(
     for index in range(tl.program_id(0), tl.cdiv(rows, BLOCK_ROWS), tl.num_programs(0)):
         row, cells, mask = tile_of(index, rows, C, BLOCK_ROWS, BLOCK_C)
         dout = load_fp32(dout_ptr + cells, mask)
-        z = load_fp32(x_ptr + cells, mask) + load_vector(x_bias_ptr, C, BLOCK_C)
+        z = load_fp32(x_ptr + cells, mask) + load_vector(x_bias_ptr, mask)
         cdf = _normal_cdf(z)
         slope = cdf + z * NORMAL_PEAK * tl.exp(-0.5 * z * z)
-        dgelu, weight_terms = layer_norm_backward(dout, z * cdf, weight_ptr, statistics_ptr, row, rows, mask, C, BLOCK_C)
+        dgelu, weight_terms = layer_norm_backward(dout, z * cdf, weight_ptr, statistics_ptr, row, rows, mask, C)
         dx = dgelu * slope
         tl.store(dx_ptr + cells, dx, mask=mask)
         dx_bias += dx

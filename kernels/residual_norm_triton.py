@@ -20,7 +20,7 @@ from mi_fast.kernels.rows_triton import Tiling, layer_norm, layer_norm_backward,
 @triton.jit
 def _drop(tile, seed_ptr, dropout, row, BLOCK_C: tl.constexpr):
     # Philox gives four numbers a call, and its rounds would otherwise cost more than the kernel's loads.
-    counter = row * (BLOCK_C // 4) + tl.arange(0, BLOCK_C // 4)[None, :]
+    counter = row[:, None] * (BLOCK_C // 4) + tl.arange(0, BLOCK_C // 4)[None, :]
     a, b, c, d = tl.rand4x(tl.load(seed_ptr), counter)
     uniform = tl.interleave(tl.interleave(a, b), tl.interleave(c, d))
     return tl.where(uniform >= dropout, tile * (1 / (1 - dropout)), 0.0)
@@ -37,7 +37,7 @@ def residual_norm_forward(
     row, cells, mask = tile_of(tl.program_id(0), rows, C, BLOCK_ROWS, BLOCK_C)
     x = load_fp32(branch_ptr + cells, mask)
     if inner_weight_ptr is not None:
-        x = layer_norm(x, inner_weight_ptr, inner_bias_ptr, inner_statistics_ptr, row, rows, mask, eps, C, BLOCK_C)
+        x = layer_norm(x, inner_weight_ptr, inner_bias_ptr, inner_statistics_ptr, row, rows, mask, eps, C)
     if seed_ptr is not None:
         x = _drop(x, seed_ptr, dropout, row, BLOCK_C)
     if residual_ptr is not None:
@@ -46,7 +46,7 @@ def residual_norm_forward(
     stream = x.to(stream_ptr.dtype.element_ty)
     tl.store(stream_ptr + cells, stream, mask=mask)
     x = stream.to(tl.float32)
-    x = layer_norm(x, outer_weight_ptr, outer_bias_ptr, outer_statistics_ptr, row, rows, mask, eps, C, BLOCK_C)
+    x = layer_norm(x, outer_weight_ptr, outer_bias_ptr, outer_statistics_ptr, row, rows, mask, eps, C)
     tl.store(normed_ptr + cells, x, mask=mask)
 
 
@@ -67,7 +67,7 @@ def residual_norm_backward(
         dx = load_fp32(dnormed_ptr + cells, mask)
         outer_dbias += dx
         x = load_fp32(stream_ptr + cells, mask)
-        dx, terms = layer_norm_backward(dx, x, outer_weight_ptr, outer_statistics_ptr, row, rows, mask, C, BLOCK_C)
+        dx, terms = layer_norm_backward(dx, x, outer_weight_ptr, outer_statistics_ptr, row, rows, mask, C)
         outer_dweight += terms
         if dstream_ptr is not None:
             dx += load_fp32(dstream_ptr + cells, mask)
@@ -78,7 +78,7 @@ def residual_norm_backward(
         if inner_weight_ptr is not None:
             inner_dbias += dx
             x = load_fp32(branch_ptr + cells, mask)
-            dx, terms = layer_norm_backward(dx, x, inner_weight_ptr, inner_statistics_ptr, row, rows, mask, C, BLOCK_C)
+            dx, terms = layer_norm_backward(dx, x, inner_weight_ptr, inner_statistics_ptr, row, rows, mask, C)
             inner_dweight += terms
         tl.store(dbranch_ptr + cells, dx, mask=mask)
     store_sums(sums_ptr, 0, outer_dweight, C, BLOCK_C)

@@ -47,10 +47,10 @@ class Tiling:
 
 @triton.jit
 def tile_of(index, rows, C: tl.constexpr, BLOCK_ROWS: tl.constexpr, BLOCK_C: tl.constexpr):
-    """A tile's row numbers [BLOCK_ROWS, 1], the offsets of its elements, and which of them exist."""
-    row = index * BLOCK_ROWS + tl.arange(0, BLOCK_ROWS)[:, None]
+    """A tile's row numbers [BLOCK_ROWS], the offsets of its elements, and which of them exist."""
+    row = index * BLOCK_ROWS + tl.arange(0, BLOCK_ROWS)
     column = tl.arange(0, BLOCK_C)[None, :]
-    return row, row.to(tl.int64) * C + column, (row < rows) & (column < C)
+    return row, row.to(tl.int64)[:, None] * C + column, (row < rows)[:, None] & (column < C)
 
 
 @triton.jit
@@ -59,9 +59,9 @@ def load_fp32(ptrs, mask):
 
 
 @triton.jit
-def load_vector(ptr, C: tl.constexpr, BLOCK_C: tl.constexpr):
-    column = tl.arange(0, BLOCK_C)[None, :]
-    return load_fp32(ptr + column, column < C)
+def load_vector(ptr, mask):
+    """A [C] vector in every row. Loaded at the tile's shape, it needs no change of layout through shared memory."""
+    return load_fp32(ptr + tl.broadcast_to(tl.arange(0, mask.shape[1])[None, :], mask.shape), mask)
 
 
 @triton.jit
@@ -71,22 +71,22 @@ def store_sums(sums_ptr, slot, tile, C: tl.constexpr, BLOCK_C: tl.constexpr):
 
 
 @triton.jit
-def layer_norm(x, weight_ptr, bias_ptr, statistics_ptr, row, rows, mask, eps, C: tl.constexpr, BLOCK_C: tl.constexpr):
+def layer_norm(x, weight_ptr, bias_ptr, statistics_ptr, row, rows, mask, eps, C: tl.constexpr):
     """x must be zero outside the mask. Each row's mean and inverse deviation go to statistics [N, 2]."""
-    mean = tl.sum(x, 1, keep_dims=True) / C
-    centred = tl.where(mask, x - mean, 0.0)
-    inverse_std = tl.rsqrt(tl.sum(centred * centred, 1, keep_dims=True) / C + eps)
+    mean = tl.sum(x, 1) / C
+    centred = tl.where(mask, x - mean[:, None], 0.0)
+    inverse_std = tl.rsqrt(tl.sum(centred * centred, 1) / C + eps)
     tl.store(statistics_ptr + 2 * row, mean, mask=row < rows)
     tl.store(statistics_ptr + 2 * row + 1, inverse_std, mask=row < rows)
-    return centred * inverse_std * load_vector(weight_ptr, C, BLOCK_C) + load_vector(bias_ptr, C, BLOCK_C)
+    return centred * inverse_std[:, None] * load_vector(weight_ptr, mask) + load_vector(bias_ptr, mask)
 
 
 @triton.jit
-def layer_norm_backward(dout, x, weight_ptr, statistics_ptr, row, rows, mask, C: tl.constexpr, BLOCK_C: tl.constexpr):
+def layer_norm_backward(dout, x, weight_ptr, statistics_ptr, row, rows, mask, C: tl.constexpr):
     """dx, and each element's term of the weight's gradient. Like dout, both are zero outside the mask."""
-    inverse_std = load_fp32(statistics_ptr + 2 * row + 1, row < rows)
-    unit = (x - load_fp32(statistics_ptr + 2 * row, row < rows)) * inverse_std
-    dunit = dout * load_vector(weight_ptr, C, BLOCK_C)
-    along_unit = tl.sum(dunit * unit, 1, keep_dims=True) / C
-    along_mean = tl.sum(dunit, 1, keep_dims=True) / C
+    inverse_std = load_fp32(statistics_ptr + 2 * row + 1, row < rows)[:, None]
+    unit = (x - load_fp32(statistics_ptr + 2 * row, row < rows)[:, None]) * inverse_std
+    dunit = dout * load_vector(weight_ptr, mask)
+    along_unit = tl.sum(dunit * unit, 1)[:, None] / C
+    along_mean = tl.sum(dunit, 1)[:, None] / C
     return tl.where(mask, (dunit - unit * along_unit - along_mean) * inverse_std, 0.0), dout * unit

@@ -3,6 +3,7 @@
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from mi_fast.kernels import backend
 from mi_fast.kernels.checks import expect
@@ -11,6 +12,9 @@ from mi_fast.kernels.checks import expect
 CPU_CHUNK_ELEMENTS = 1 << 21
 GPU_CHUNK_ELEMENTS = 1 << 27
 MAX_CHUNK_NODES = 1 << 15  # The batch is a grid axis of PyTorch's GPU kernel, which ends at 65,535.
+
+# All but cuDNN's, which builds a plan for every new shape.
+SDPA_BACKENDS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 @torch.no_grad()
@@ -30,7 +34,8 @@ def tree_attention(q: Tensor, pool: Tensor, paths: Tensor, bias: Tensor, scale: 
         from mi_fast.kernels.tree_attention_triton import attend
 
         return attend(q, pool, paths, bias, scale)
-    return reference(q, pool, paths, bias, scale)
+    with sdpa_kernel(SDPA_BACKENDS):
+        return reference(q, pool, paths, bias, scale)
 
 
 def reference(q: Tensor, pool: Tensor, paths: Tensor, bias: Tensor, scale: float) -> Tensor:
