@@ -21,3 +21,10 @@ def samples():
     if not (SAMPLES / "raw_datasets").is_dir():
         pytest.skip("the real sample data is absent; set MI_FAST_SAMPLES to its folder")
     return SAMPLES
+
+
+@pytest.fixture(scope="session")
+def bart_sized_tokenizer(tmp_path_factory):
+    from tests.support import write_bart_sized_tokenizer
+
+    return write_bart_sized_tokenizer(tmp_path_factory.mktemp("tokenizer"))

@@ -18,10 +18,10 @@ def located(place: object) -> Iterator[None]:
         raise type(error)(f"{place}: {error}") from None
 
 
-def suggestion(name: str, known: Iterable[str]) -> str:
+def suggestion(name: str, known: Iterable[str], cutoff: float = 0.7) -> str:
     """A clause that names the closest known spelling, or nothing."""
     spellings = {candidate.lower(): candidate for candidate in known}
-    close = get_close_matches(name.lower(), spellings, n=1, cutoff=0.7)
+    close = get_close_matches(name.lower()[:200], spellings, n=1, cutoff=cutoff)
     return f"; did you mean {spellings[close[0]]!r}?" if close else ""
 
 

@@ -3,8 +3,9 @@
 import json
 import os
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ import yaml
 from mi_fast.runtime.errors import UserError
 
 MAX_YAML_BYTES = 16 << 20
+LOCK_FILE = ".lock"
 
 
 def _flush(path: Path) -> None:
@@ -53,6 +55,18 @@ def atomic(path: Path) -> Iterator[Path]:
 def write_text(path: Path, text: str) -> None:
     with atomic(path) as partial:
         partial.write_text(text, encoding="utf-8")
+
+
+def write_lines(path: Path | None, lines: Iterable[bytes]) -> None:
+    """To standard output if there is no path. A pipe or device is written to, not replaced."""
+    if path is None:
+        sys.stdout.writelines(line.decode() for line in lines)
+        return
+    with (
+        nullcontext(path) if path.exists() and not path.is_file() else atomic(path) as target,
+        target.open("wb") as file,
+    ):
+        file.writelines(lines)
 
 
 def write_json(path: Path, document: object) -> None:
@@ -100,6 +114,22 @@ def read_yaml(path: Path) -> tuple[dict[str, Any], dict[str, str]]:
         raise UserError(f"{path}: not valid YAML: {' '.join(str(error).split())}") from None
     places = {str(key.value): f"{path}:{key.start_mark.line + 1}" for key, _ in root.value}
     return document, dict.fromkeys(document, str(path)) | places
+
+
+@contextmanager
+def sole_user(folder: Path) -> Iterator[None]:
+    """Locks a folder. The system frees the lock when its process ends, however that happens."""
+    from filelock import FileLock, Timeout
+
+    if folder.is_file():
+        raise UserError(f"{folder}: is a file, and a folder is needed")
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = FileLock(folder / LOCK_FILE).acquire(timeout=1)
+    except Timeout:
+        raise UserError(f"{folder}: another live process is writing to this folder") from None
+    with lock:
+        yield
 
 
 def check_format(path: Path, found: object, supported: int) -> None:

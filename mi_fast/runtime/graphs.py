@@ -28,7 +28,8 @@ class Graphed(Generic[Result]):
         self._pool: Any = None
         self._stream: torch.cuda.Stream | None = None
 
-    def __len__(self) -> int:
+    @property
+    def count(self) -> int:
         return len(self._graphs)
 
     def __call__(self, *arguments: Any) -> Result:

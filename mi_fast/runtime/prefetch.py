@@ -16,9 +16,16 @@ Item = TypeVar("Item")
 
 
 def prefetched(
-    prepare: Callable[[Job], Item], jobs: Iterable[Job], device: torch.device, depth: int = 2
+    prepare: Callable[[Job], Item], jobs: Iterable[Job], device: torch.device, depth: int | None = None
 ) -> Generator[Item]:
-    """`map(prepare, jobs)`, in order. On a GPU the thread has a stream of its own, and items arrive complete."""
+    """`map(prepare, jobs)`, in order. On a GPU the thread has a stream of its own, and items arrive complete.
+
+    By default a CPU works nothing out ahead: the thread would only take a core from the model.
+    """
+    depth = 2 * (device.type == "cuda") if depth is None else depth
+    if not depth:
+        yield from map(prepare, jobs)
+        return
     stream = torch.cuda.Stream(device) if device.type == "cuda" else None
 
     def work(job: Job) -> Item:

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 from safetensors import SafetensorError
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from mi_fast.runtime.errors import UserError
@@ -41,6 +41,19 @@ def read_tensors(path: Path) -> dict[str, Any]:
     if not isinstance(stored, dict):
         raise UserError(f"{path}: holds a {type(stored).__name__}, not named tensors")
     return stored
+
+
+def write_tensors(tensors: Mapping[str, Tensor], path: Path) -> None:
+    def own(tensor: Tensor) -> Tensor:  # The library refuses tensors that share memory.
+        return (
+            tensor.contiguous() if tensor.nbytes == tensor.untyped_storage().nbytes() else tensor.contiguous().clone()
+        )
+
+    try:
+        save_file({name: own(tensor) for name, tensor in tensors.items()}, path)
+    except SafetensorError as error:  # A full disk arrives as this.
+        raise OSError(f"{path}: {error}") from None
+    path.chmod(path.parent.stat().st_mode & 0o666)  # The library leaves it readable by its owner alone.
 
 
 def _listed(names: Sequence[str]) -> str:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import lru_cache
 from itertools import groupby
 
 import numpy as np
@@ -16,6 +17,7 @@ from mi_fast.tokens.vocabulary import BOS, EOS, UNK, Vocabulary
 MAX_TEXT_TOKENS = 1024  # The length of OFA's position tables.
 _NEVER_CUT = ("definition",)  # A Natural Instructions task's definition is its instruction.
 _LONGEST_TOKEN_CHARS = 256
+_SHORT_CHARS = 64
 
 Pieces = list[Part | None]  # None ends a run of text, so that BPE merges nothing across it.
 
@@ -70,6 +72,7 @@ class Codec:
         self.vocabulary, self.grid, self.image_codes = vocabulary, grid, image_codes
         self.max_prompt_tokens = max_prompt_tokens
         self.cuts: Counter[str] = Counter()
+        self._encode_short = lru_cache(1 << 15)(vocabulary.encode)  # Answers and options recur from row to row.
 
     def _encode(self, pieces: Iterable[Part | None], size: Size) -> list[int]:
         runs = text_runs(pieces)
@@ -80,7 +83,7 @@ class Codec:
         ids: list[int] = []
         for run in runs:
             if isinstance(run, str):
-                ids += self.vocabulary.encode(run)
+                ids += self._encode_short(run) if len(run) <= _SHORT_CHARS else self.vocabulary.encode(run)
             elif isinstance(run, Box):
                 ids += (self.vocabulary.first_bin + index for index in next(box_bins))
             else:

@@ -1,0 +1,80 @@
+"""`tasks`, `build` and `check`."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from mi_fast.cli import options
+from mi_fast.runtime.console import print_table
+from mi_fast.runtime.errors import UserError, suggestion
+
+app = typer.Typer()
+
+
+@app.command()
+def tasks(
+    name: Annotated[str | None, typer.Argument(help="Show this task, with its instructions.")] = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """List the benchmark's tasks."""
+    from mi_fast.benchmark.registry import TASKS
+
+    if name is not None and name not in TASKS:
+        raise UserError(f"there is no task {name!r}{suggestion(name, TASKS)}")
+    chosen = [TASKS[name]] if name else list(TASKS.values())
+    if as_json:
+        print(json.dumps([asdict(task) for task in chosen], indent=2))
+        return
+    rows = ([task.name, task.group, task.split, task.source, task.metric, len(task.instructions)] for task in chosen)
+    print_table(("name", "group", "split", "source", "metric", "instructions"), rows)
+    for index, instruction in enumerate(chosen[0].instructions if name else ()):
+        print(f"{index}: {json.dumps(instruction, ensure_ascii=False)}")
+
+
+@app.command()
+def build(
+    output: Annotated[Path, Option(help="Gets <split>/<task>.jsonl and a manifest.")],
+    raw: Annotated[Path | None, Option(help="The folder of raw downloads.")] = None,
+    tasks: Annotated[str | None, Option(help="Only these tasks, separated by commas.")] = None,
+    natural_instructions: Annotated[Path | None, Option(help="A checkout of Natural Instructions.")] = None,
+    cap: Annotated[int, Option(min=0, help="The most training rows of a task; 0 for no limit.")] = 10_000,
+    test_cap: Annotated[int, Option(min=0, help="The most rows of a held-out task; 0 for no limit.")] = 0,
+    valid_fraction: Annotated[float, Option(min=0, max=0.9, help="The share of images kept for validation.")] = 0.02,
+    keep_overlap: Annotated[bool, Option("--keep-overlap", help="Keep training rows on held-out images.")] = False,
+    seed: options.Seed = 0,
+    workers: Annotated[int | None, Option(min=1, help="Datasets read at once. [default: by cores]")] = None,
+) -> None:
+    """Turn raw downloads into the benchmark's rows."""
+    from mi_fast.benchmark import build
+
+    report = build.build(
+        raw, output, tasks=options.names(tasks), natural_instructions=natural_instructions, cap=cap or None,
+        test_cap=test_cap or None, valid_fraction=valid_fraction, seed=seed, keep_overlap=keep_overlap, workers=workers,
+    )  # fmt: skip
+    build.print_report(report)
+
+
+@app.command()
+def check(
+    data: Annotated[Path, typer.Argument(help="A file of rows, or a folder of them.")],
+    image_root: options.ImageRoot = None,
+    instructions: options.Instructions = None,
+    model: Annotated[str | None, Option(help="Use this model's tokenizer and templates.")] = None,
+    no_targets: Annotated[bool, Option("--no-targets", help="The rows are for predict, and need no target.")] = False,
+) -> None:
+    """Find every bad row and image, and describe the data."""
+    from mi_fast.data.check import check_data
+    from mi_fast.data.splits import find_splits
+
+    splits = find_splits(data)
+    if model:
+        from mi_fast.model.sources import read_model
+
+        bundle = read_model(model)
+        check_data(data, splits, instructions, image_root, not no_targets, bundle.vocabulary, bundle.instructions)
+    else:
+        check_data(data, splits, instructions, image_root, not no_targets)

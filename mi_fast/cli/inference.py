@@ -1,0 +1,154 @@
+"""`predict`, `evaluate` and `score`."""
+
+import json
+from dataclasses import fields
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from mi_fast import DEFAULT_MODEL
+from mi_fast.cli import options
+from mi_fast.decoding.settings import Decoding
+from mi_fast.runtime.errors import UserError
+
+app = typer.Typer()
+
+
+def _decoding(context: typer.Context) -> Decoding:
+    return Decoding(**{field.name: context.params[field.name] for field in fields(Decoding)})
+
+
+def _use_kernels(mode: options.Kernels) -> None:
+    from mi_fast.runtime.devices import local_device, select_kernels
+
+    select_kernels(mode, local_device())
+
+
+@app.command()
+def predict(
+    context: typer.Context,
+    model: options.Model = DEFAULT_MODEL,
+    input: Annotated[Path | None, Option(help="A file of rows.")] = None,
+    output: Annotated[Path | None, Option(help="The JSONL file to write. [default: standard output]")] = None,
+    instruction: Annotated[str | None, Option(help="Ask one question instead of reading rows.")] = None,
+    image: Annotated[Path | None, Option(help="That question's picture.")] = None,
+    option: Annotated[list[str] | None, Option(help="One of that question's options; repeat it.")] = None,
+    instruction_index: Annotated[int, Option(min=0, help="Which of a task's instructions to use.")] = 0,
+    image_root: options.ImageRoot = None,
+    instructions: options.Instructions = None,
+    decode: options.Decode = "rank",
+    beam: options.Beam = 1,
+    max_tokens: options.MaxTokens = None,
+    min_tokens: options.MinTokens = 1,
+    no_repeat_ngram: options.NoRepeatNgram = 0,
+    length_penalty: options.LengthPenalty = 1.0,
+    renormalise: options.Renormalise = False,
+    sample: options.Sample = False,
+    temperature: options.Temperature = 1.0,
+    top_k: options.TopK = 0,
+    top_p: options.TopP = 1.0,
+    seed: options.Seed = 0,
+    tokenizer: options.Tokenizer = None,
+    vqgan: options.Vqgan = None,
+    image_size: options.ImageSize = None,
+    bin_span: options.BinSpan = None,
+    code_image_size: Annotated[int | None, Option(help="8 x the side of a grid of image codes.")] = None,
+    precision: options.Precision = "auto",
+    batch_size: options.BatchSize = None,
+    decoder: options.Decoder = "auto",
+    kernels: options.Kernels = "auto",
+) -> None:
+    """Answer a file of rows, or one question."""
+    decoding = _decoding(context)
+    if (input is None) == (instruction is None) or (input and (image or option)):
+        raise UserError("give either --input, or --instruction with its --image and --option")
+
+    from mi_fast import load
+    from mi_fast.data.splits import files_for
+    from mi_fast.evaluation.predict import predict_file, write_results
+
+    files = files_for(input, ["test", "text_test"]) if input else []
+    _use_kernels(kernels)
+    loaded = load(
+        model, tokenizer=tokenizer, vqgan=vqgan, image_size=image_size, bin_span=bin_span,
+        code_image_size=code_image_size, precision=precision, decoder=decoder, batch_size=batch_size,
+    )  # fmt: skip
+    if input:
+        dataset = loaded.predictor.open(input, files, instructions, image_root, needs_target=False)
+        predict_file(loaded.predictor, dataset, output, decoding, instruction_index)
+    else:
+        row = {"instruction": instruction, "image": image and str(image), "options": option}
+        write_results(loaded.predict([row], image_root=image_root, **vars(decoding)), output)
+
+
+@app.command()
+def evaluate(
+    context: typer.Context,
+    data: Annotated[Path, Option(help="A file of rows or a folder of them; of a folder with splits, the test split.")],
+    output: Annotated[Path, Option(help="The folder for predictions.jsonl and scores.json.")],
+    model: options.Model = DEFAULT_MODEL,
+    tasks: Annotated[
+        str | None, Option(help="Only these tasks, separated by commas; paper-text is the paper's 20.")
+    ] = None,
+    max_rows_per_task: Annotated[int | None, Option(min=1, help="A seeded sample of each task.")] = None,
+    image_root: options.ImageRoot = None,
+    instructions: options.Instructions = None,
+    gpus: options.Gpus = None,
+    decode: options.Decode = "free",
+    beam: options.Beam = 1,
+    max_tokens: options.MaxTokens = None,
+    min_tokens: options.MinTokens = 1,
+    no_repeat_ngram: options.NoRepeatNgram = 0,
+    length_penalty: options.LengthPenalty = 1.0,
+    renormalise: options.Renormalise = False,
+    sample: options.Sample = False,
+    temperature: options.Temperature = 1.0,
+    top_k: options.TopK = 0,
+    top_p: options.TopP = 1.0,
+    seed: options.Seed = 0,
+    tokenizer: options.Tokenizer = None,
+    vqgan: options.Vqgan = None,
+    image_size: options.ImageSize = None,
+    bin_span: options.BinSpan = None,
+    precision: options.Precision = "auto",
+    batch_size: options.BatchSize = None,
+    decoder: options.Decoder = "auto",
+    kernels: options.Kernels = "auto",
+) -> None:
+    """Run every instruction of every task, and score the answers. The same command again resumes."""
+    from mi_fast.data.splits import files_for
+
+    decoding, files = _decoding(context), files_for(data, ["test", "text_test"])
+    options.spread_over_ranks(context, gpus)
+
+    from mi_fast.decoding.predictor import Predictor
+    from mi_fast.evaluation.evaluate import Evaluation, select_rows
+    from mi_fast.evaluation.scoring import print_scores
+    from mi_fast.model.sources import read_model
+    from mi_fast.runtime.ranks import join_ranks
+
+    ranks = join_ranks()
+    _use_kernels(kernels)
+    bundle = read_model(model, tokenizer).overridden(vqgan, image_size=image_size, bin_span=bin_span)
+    described = {"name": model, "fingerprint": bundle.fingerprint()}
+    predictor = Predictor(bundle, ranks.device, precision, decoder, batch_size)
+    dataset = predictor.open(data, files, instructions, image_root)
+    evaluation = Evaluation(dataset, select_rows(dataset, options.names(tasks), max_rows_per_task, seed))
+    print_scores(evaluation.run(predictor, output, decoding, described, ranks))
+
+
+@app.command()
+def score(
+    predictions: Annotated[Path, typer.Argument(help="A predictions file, from any model.")],
+    as_json: options.AsJson = False,
+) -> None:
+    """Score a file of predictions."""
+    from mi_fast.evaluation.scoring import print_scores, score_file
+
+    scores = score_file(predictions / "predictions.jsonl" if predictions.is_dir() else predictions)
+    if as_json:
+        print(json.dumps(scores, indent=2))
+    else:
+        print_scores(scores)

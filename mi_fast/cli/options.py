@@ -1,0 +1,55 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+from typer import Option
+
+from mi_fast.runtime.launch import ranks_to_start, run_ranks
+
+Model = Annotated[str, Option(help="A hub name, a Hugging Face OFA folder, a fairseq .pt, a run or its model folder.")]
+Tokenizer = Annotated[
+    str | None, Option(help="For a fairseq checkpoint: a hub name or folder. [default: facebook/bart-base]")
+]
+Vqgan = Annotated[Path | None, Option(help="A taming-transformers checkpoint, for rows with image codes.")]
+ImageSize = Annotated[int | None, Option(help="The side that pictures are resized to. [default: the model's]")]
+BinSpan = Annotated[int | None, Option(help="The pixels that the location bins cover. [default: the model's]")]
+ImageRoot = Annotated[Path | None, Option(help="Image paths are relative to this. [default: each file's folder]")]
+Instructions = Annotated[Path | None, Option(help="A YAML file from task name to a list of templates.")]
+Precision = Annotated[Literal["auto", "fp32", "bf16", "fp16"], Option(help="auto is fp32 on a CPU and bf16 on a GPU.")]
+Decoder = Annotated[Literal["auto", "dali", "pillow"], Option(help="What decodes images.")]
+Kernels = Annotated[Literal["auto", "triton", "reference"], Option(help="Which implementation the ops use.")]
+BatchSize = Annotated[int | None, Option(min=1, help="Prompts at a time. [default: by device and image size]")]
+Gpus = Annotated[
+    int | None, Option(min=1, help="Ranks to start; on the CPU if there is no GPU. [default: all visible]")
+]
+DsConfig = Annotated[
+    str | None,
+    Option("--ds_config", "--ds-config", "--deepspeed_config", help="A DeepSpeed file. [default: zero2.json]"),
+]
+Overrides = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Training keys.")]
+AsJson = Annotated[bool, Option("--json", help="Print JSON instead of a table.")]
+
+Decode = Annotated[Literal["rank", "constrained", "free"], Option(help="How a row with options is answered.")]
+Beam = Annotated[int, Option(help="The beam width; 1 is greedy search.")]
+MaxTokens = Annotated[int | None, Option(help="The longest answer. [default: by task]")]
+MinTokens = Annotated[int, Option(help="The shortest text answer.")]
+NoRepeatNgram = Annotated[int, Option(help="Ban repeated n-grams of this size in text.")]
+LengthPenalty = Annotated[float, Option(help="Beams are compared by log-probability / length ** this.")]
+Renormalise = Annotated[bool, Option("--renormalise", help="With constrained: softmax over the allowed tokens only.")]
+Sample = Annotated[bool, Option("--sample", help="Draw each token instead of searching.")]
+Temperature = Annotated[float, Option(help="For sampling.")]
+TopK = Annotated[int, Option(help="For sampling: keep this many tokens; 0 keeps all.")]
+TopP = Annotated[float, Option(help="For sampling: keep this much probability.")]
+Seed = Annotated[int, Option(min=0, help="Seeds every random choice.")]
+
+
+def names(listed: str | None) -> list[str] | None:
+    return None if listed is None else [name.strip() for name in listed.split(",") if name.strip()]
+
+
+def spread_over_ranks(context: typer.Context, gpus: int | None) -> None:
+    """Returns if this process is to do the work. Otherwise runs the same command as several ranks, and exits."""
+    if (count := ranks_to_start(gpus)) > 1:
+        raise typer.Exit(run_ranks(count, context.obj))

@@ -1,0 +1,56 @@
+"""`train` and `demo`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from mi_fast.cli import options
+
+app = typer.Typer()
+
+
+@app.command()
+def train(
+    context: typer.Context,
+    overrides: options.Overrides = None,
+    config: Annotated[
+        str | None, Option(help="A recipe: a YAML file, or the name of one that comes with mi_fast.")
+    ] = None,
+    ds_config: options.DsConfig = None,
+    gpus: options.Gpus = None,
+    local_rank: Annotated[int, Option("--local_rank", "--local-rank", hidden=True)] = 0,
+    deepspeed: Annotated[bool, Option("--deepspeed", hidden=True)] = False,
+) -> None:
+    """Tune a model. The same command again resumes the run."""
+    from mi_fast.runtime.console import say
+    from mi_fast.training.config import parse_overrides, read_config
+
+    keys = parse_overrides(overrides or [])
+    is_demo = "data" not in keys and config in (None, "demo", "demo.yaml")
+    settings = read_config("demo" if is_demo else config, keys)
+    options.spread_over_ranks(context, gpus)
+
+    from mi_fast.runtime.ranks import join_ranks
+    from mi_fast.training import run
+
+    if is_demo:
+        from mi_fast.demo.data import make_demo_data
+
+        say("No data is given, so this runs the demo's recipe on generated scenes.")
+        folder = settings.output.absolute().with_name(f"{settings.output.absolute().name}-data")
+        settings = settings.model_copy(update={"data": join_ranks().first(lambda: make_demo_data(folder))})
+    run.train(settings, ds_config)
+
+
+@app.command()
+def demo(
+    overrides: options.Overrides = None,
+    output: Annotated[Path, Option(help="Where the scenes, the run and the scores go.")] = Path("runs/demo-tour"),
+) -> None:
+    """The whole job on generated scenes, offline: build, train, evaluate."""
+    from mi_fast.demo.run import run_demo
+    from mi_fast.training.config import parse_overrides
+
+    run_demo(output, parse_overrides(overrides or []))

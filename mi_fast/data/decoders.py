@@ -1,0 +1,135 @@
+"""Decodes and resizes a batch of pictures, with DALI or Pillow."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from importlib.util import find_spec
+from typing import Any, Literal, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mi_fast.data.pictures import TURNS, ImageError, Picture, open_picture, square_pixels
+from mi_fast.runtime.console import say
+from mi_fast.runtime.devices import local_cores
+from mi_fast.runtime.errors import UserError
+
+DecoderName = Literal["auto", "dali", "pillow"]
+ImageKey = tuple[str, bool]  # Path, and whether EXIF rotation applies.
+Given = TypeVar("Given")
+Made = TypeVar("Made")
+
+_MAX_THREADS = 16
+_DALI_THREADS = 4  # Enough for 6,000 photos a second; each thread holds GPU buffers.
+_DALI_BATCH = 64
+_SMALL_JOB_BYTES = 8 << 10  # Below this, threads spend longer passing the GIL around than decoding.
+
+
+class PillowDecoder:
+    def __init__(self, side: int, device: torch.device) -> None:
+        self.side, self.device = side, device
+        self._pool = ThreadPoolExecutor(min(local_cores(), _MAX_THREADS), "pictures")
+        self._threads_pay = True
+
+    def _each(self, work: Callable[[Given], Made], jobs: Sequence[Given]) -> list[Made | ImageError]:
+        def attempt(job: Given) -> Made | ImageError:
+            try:
+                return work(job)
+            except ImageError as error:
+                return error
+
+        return list((self._pool.map if self._threads_pay else map)(attempt, jobs))
+
+    def open(self, keys: Sequence[ImageKey]) -> list[Picture | ImageError]:
+        opened = self._each(lambda key: open_picture(*key), keys)
+        if sizes := [len(picture.data) for picture in opened if isinstance(picture, Picture)]:
+            self._threads_pay = sum(sizes) > _SMALL_JOB_BYTES * len(sizes)
+        return opened
+
+    def decode(self, pictures: Sequence[Picture]) -> tuple[Tensor, dict[int, ImageError]]:
+        """uint8 [pictures, side, side, 3] on the device, and the faults of those left black, by index."""
+        shape = len(pictures), self.side, self.side, 3
+        pixels = torch.zeros(shape, dtype=torch.uint8, pin_memory=self.device.type == "cuda")
+        target = pixels.numpy()
+        done = self._each(lambda i: np.copyto(target[i], square_pixels(pictures[i], self.side)), range(len(pictures)))
+        faults = {index: fault for index, fault in enumerate(done) if isinstance(fault, ImageError)}
+        return pixels.to(self.device, non_blocking=True), faults
+
+
+class DaliDecoder(PillowDecoder):
+    """DALI takes the plain JPEGs and PNGs. It reads other files differently or not at all, so Pillow takes those."""
+
+    def __init__(self, side: int, device: torch.device) -> None:
+        super().__init__(side, device)
+        self._pipeline = self._build()
+
+    def _build(self) -> Any:
+        from nvidia.dali import Pipeline, fn, types
+
+        on_gpu = self.device.type == "cuda"
+        threads = min(local_cores(), _DALI_THREADS)
+        pipeline = Pipeline(_DALI_BATCH, threads, self.device.index if on_gpu else None, prefetch_queue_depth=1)
+        with pipeline:
+            files = fn.external_source(name="files", dtype=types.UINT8)
+            images = fn.decoders.image(
+                files,
+                device="mixed" if on_gpu else "cpu",
+                adjust_orientation=False,
+                jpeg_fancy_upsampling=True,  # As libjpeg, and so Pillow, restores colour.
+            )
+            size = self.side, self.side
+            pipeline.set_outputs(fn.resize(images, size=size, interp_type=types.INTERP_CUBIC, antialias=True))
+        pipeline.build()
+        return pipeline
+
+    def _run(self, pictures: Sequence[Picture], pixels: Tensor, slots: Sequence[int]) -> None:
+        self._pipeline.feed_input("files", [np.frombuffer(pictures[slot].data, np.uint8) for slot in slots])
+        (output,) = self._pipeline.run()
+        pixels[list(slots)] = torch.from_dlpack(output.as_tensor())
+        if pixels.is_cuda:  # DALI reuses its buffer as soon as `output` is gone.
+            torch.cuda.current_stream().synchronize()
+        for slot in slots:
+            swap, reversed_axes = TURNS[pictures[slot].orientation]
+            if swap or reversed_axes:
+                pixels[slot] = (pixels[slot].transpose(0, 1) if swap else pixels[slot]).flip(reversed_axes)
+
+    def decode(self, pictures: Sequence[Picture]) -> tuple[Tensor, dict[int, ImageError]]:
+        pixels = torch.empty(len(pictures), self.side, self.side, 3, dtype=torch.uint8, device=self.device)
+        plain = [slot for slot, picture in enumerate(pictures) if picture.is_plain]
+        others = [slot for slot, picture in enumerate(pictures) if not picture.is_plain]
+        for first in range(0, len(plain), _DALI_BATCH):
+            slots = plain[first : first + _DALI_BATCH]
+            try:
+                self._run(pictures, pixels, slots)
+            except RuntimeError as error:  # One bad file fails its whole batch; Pillow then finds out which.
+                if "memory" in str(error).lower():
+                    raise torch.OutOfMemoryError(str(error)) from error
+                say(f"DALI refused a batch of {len(slots)} images, so Pillow decodes it.", every_rank=True)
+                self._pipeline = self._build()
+                others += slots
+        if not others:
+            return pixels, {}
+        pixels[others], faults = super().decode([pictures[slot] for slot in others])
+        return pixels, {others[index]: fault for index, fault in faults.items()}
+
+
+def choose_decoder(name: DecoderName, device: torch.device) -> tuple[type[PillowDecoder], str]:
+    """The decoder, and the reason for it."""
+    has_dali = find_spec("nvidia") is not None and find_spec("nvidia.dali") is not None
+    advice = 'install it with the extra: pip install ".[dali]"'
+    if name == "dali" and not has_dali:
+        raise UserError(f"the image decoder dali is not installed; {advice}")
+    if name != "auto":
+        return (DaliDecoder, "DALI, as asked") if name == "dali" else (PillowDecoder, "Pillow, as asked")
+    if device.type != "cuda":
+        return PillowDecoder, "Pillow, as there is no GPU"
+    if has_dali:
+        return DaliDecoder, "DALI on the GPU"
+    return PillowDecoder, f"Pillow in parallel, as DALI is not installed; {advice}"
+
+
+def make_decoder(name: DecoderName, side: int, device: torch.device) -> PillowDecoder:
+    decoder, reason = choose_decoder(name, device)
+    if device.type == "cuda":
+        say(f"Images: {reason}")
+    return decoder(side, device)

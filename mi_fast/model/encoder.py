@@ -1,0 +1,99 @@
+"""OFA's encoder over [image patches, prompt]."""
+
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from mi_fast.kernels.attention import bias_side, self_attention
+from mi_fast.kernels.position_bias import position_bias
+from mi_fast.kernels.segments import Segments
+from mi_fast.model.architecture import Architecture
+from mi_fast.model.layers import FinalNorm, Layer, Positions
+from mi_fast.runtime.batch import Prompts
+
+
+class Memory(NamedTuple):
+    """The encoder's output."""
+
+    states: Tensor  # [tokens, width], packed
+    positions: Tensor  # [side, width]: the patches' position embeddings, then the text's
+    starts: Tensor
+    offsets: Tensor | None
+    longest: int
+
+    @property
+    def segments(self) -> Segments:
+        return Segments(self.starts, self.offsets, self.longest)
+
+    def select(self, samples: list[int]) -> "Memory":
+        """Those samples, in that order. This waits for the device, so it is not for training."""
+        if samples == list(range(len(self.starts) - 1)):
+            return self
+        bounds = self.starts.tolist()
+        states = torch.cat([self.states[bounds[sample] : bounds[sample + 1]] for sample in samples])
+        starts = F.pad(self.starts.diff()[samples].cumsum(0, dtype=torch.int32), (1, 0))
+        return self._replace(
+            states=states, starts=starts, offsets=None if self.offsets is None else self.offsets[samples]
+        )
+
+
+class EncoderInputs(Positions):
+    def __init__(self, size: Architecture, channels: int) -> None:
+        super().__init__(size)
+        self.type_embedding = nn.Embedding(2, size.width)
+        self.layernorm_embedding = nn.LayerNorm(size.width)
+        self.image_proj = nn.Linear(channels, size.width)
+        self.patch_layernorm_embedding = nn.LayerNorm(size.width)
+        self.pos_q_linear = nn.Linear(size.width, size.width)
+        self.pos_k_linear = nn.Linear(size.width, size.width)
+
+    def forward(self, words: Tensor, features: Tensor, prompts: Prompts) -> tuple[Tensor, Tensor, Tensor]:
+        """The packed states, the position embeddings and the absolute bias."""
+        text_type, image_type = self.type_embedding.weight
+        patches = F.linear(features.flatten(0, 1), self.image_proj.weight, self.image_proj.bias + image_type)
+        table = torch.cat([self.patch_layernorm_embedding(patches), self.layernorm_embedding(words + text_type)])
+        # Unlike indexing, `embedding` sums the gradients of a shared image in fp32.
+        states = F.embedding(prompts.source, table)
+        text_side = bias_side(prompts.segments.longest, states.device) - prompts.grid**2
+        positions = torch.cat([self.image_pos_ln(self.grid_embeddings(prompts.grid)), self.text_positions(text_side)])
+        return states, positions, self.absolute_bias(self.pos_q_linear(positions), self.pos_k_linear(positions))
+
+
+class EncoderLayer(Layer):
+    def __init__(self, size: Architecture) -> None:
+        super().__init__(size)
+        self.attn_ln = nn.LayerNorm(size.width)
+
+    def bias(self, absolute: Tensor, grid: int) -> Tensor:
+        return position_bias(absolute, self.text_table, self.image_table, grid)
+
+    def forward(
+        self, branch: Tensor, stream: Tensor | None, absolute: Tensor, prompts: Prompts
+    ) -> tuple[Tensor, Tensor]:
+        return self.run(self._compute, branch, stream, absolute, prompts)
+
+    def _compute(
+        self, branch: Tensor, stream: Tensor | None, absolute: Tensor, prompts: Prompts
+    ) -> tuple[Tensor, Tensor]:
+        stream, x = self.add_and_norm(branch, stream, None, self.self_attn_layer_norm)
+        bias = self.bias(absolute, prompts.grid)
+        x = self.self_attn(x, lambda qkv: self_attention(qkv, bias, prompts.segments, self.self_attn.scale))
+        stream, x = self.add_and_norm(x, stream, self.attn_ln, self.final_layer_norm)
+        return self.feed_forward(x), stream
+
+
+class Encoder(nn.Module):
+    def __init__(self, size: Architecture, channels: int) -> None:
+        super().__init__()
+        self.inputs = EncoderInputs(size, channels)
+        self.layers = nn.ModuleList(EncoderLayer(size) for _ in range(size.encoder_layers))
+        self.final = FinalNorm(size.width)
+
+    def forward(self, words: Tensor, features: Tensor, prompts: Prompts) -> Memory:
+        branch, positions, absolute = self.inputs(words, features, prompts)
+        stream = None
+        for layer in self.layers:
+            branch, stream = layer(branch, stream, absolute, prompts)
+        return Memory(self.final(branch, stream), positions, prompts.starts, prompts.offsets, prompts.segments.longest)

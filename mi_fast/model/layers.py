@@ -1,0 +1,162 @@
+"""What the encoder and the decoder share.
+
+A layer takes and returns `(branch, stream)`, whose sum after dropout is the residual stream. Leaving that sum to the
+next layer lets one kernel add it and normalise it, while each layer still touches only its own parameters.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+
+from mi_fast.kernels.fp8_linear import fp8_linear
+from mi_fast.kernels.gelu_norm import gelu_norm
+from mi_fast.kernels.position_bias import IMAGE_TABLE_ROWS, TEXT_TABLE_ROWS
+from mi_fast.kernels.residual_norm import residual_norm
+from mi_fast.model.architecture import MAX_GRID, Architecture
+
+TEXT_POSITIONS = 1026
+
+
+class Projection(nn.Module):
+    """A linear map of `parts` stacked matrices, each of which can get a low-rank adapter."""
+
+    def __init__(self, inputs: int, outputs: int, parts: int = 1) -> None:
+        super().__init__()
+        self.parts, self.lora_scale = parts, 0.0
+        self.weight = nn.Parameter(torch.empty(parts * outputs, inputs))
+        self.bias = nn.Parameter(torch.empty(parts * outputs))
+        self.use_fp8 = False
+
+    def add_adapter(self, rank: int, scale: float) -> None:
+        outputs, inputs = self.weight.shape
+        self.lora_down = nn.Parameter(torch.empty(self.parts * rank, inputs).uniform_(-1, 1) * inputs**-0.5)
+        self.lora_up = nn.Parameter(torch.zeros(outputs, rank))
+        self.lora_scale = scale
+
+    def _up(self) -> Tensor:
+        return torch.block_diag(*(self.lora_up * self.lora_scale).chunk(self.parts))
+
+    def merged_weight(self) -> Tensor:
+        return torch.addmm(self.weight, self._up(), self.lora_down) if self.lora_scale else self.weight
+
+    def forward(self, x: Tensor, input_gain: Tensor | None = None, *, add_bias: bool = True) -> Tensor:
+        """`input_gain` scales each input channel. It goes into the weights, which are smaller than `x`."""
+
+        def gained(weight: Tensor) -> Tensor:
+            return weight if input_gain is None else weight * input_gain
+
+        linear: Callable[..., Tensor] = fp8_linear if self.use_fp8 else F.linear
+        y = linear(x, gained(self.weight), self.bias if add_bias else None)
+        return torch.addmm(y, F.linear(x, gained(self.lora_down)), self._up().T) if self.lora_scale else y
+
+
+class Attention(nn.Module):
+    """The part of an attention block after the weighted sum: each head's gain, then the output projection."""
+
+    def __init__(self, size: Architecture) -> None:
+        super().__init__()
+        self.heads, self.head_width, self.scale = size.heads, size.head_width, size.scale
+        self.c_attn = nn.Parameter(torch.empty(size.heads))
+        self.out_proj = Projection(size.width, size.width)
+        self._is_folded = False
+
+    def _gain(self) -> Tensor:
+        return self.c_attn[:, None].expand(-1, self.head_width).flatten()
+
+    @torch.no_grad()
+    def fold(self) -> None:
+        self.out_proj.weight.data = self.out_proj.weight * self._gain()
+        self._is_folded = True
+
+    def project_out(self, attended: Tensor) -> Tensor:
+        return self.out_proj(attended.flatten(1), None if self._is_folded else self._gain())
+
+
+class SelfAttention(Attention):
+    def __init__(self, size: Architecture) -> None:
+        super().__init__(size)
+        self.qkv_proj = Projection(size.width, size.width, parts=3)
+
+    def forward(self, x: Tensor, attend: Callable[[Tensor], Tensor]) -> Tensor:
+        """`attend` maps [tokens, 3, heads, head width] to [tokens, heads, head width]."""
+        return self.project_out(attend(self.qkv_proj(x).unflatten(1, (3, self.heads, self.head_width))))
+
+
+class Dropping(nn.Module):
+    """A module that adds a branch to the residual stream."""
+
+    dropout = 0.0
+
+    def add_and_norm(
+        self, branch: Tensor, stream: Tensor | None, inner: nn.LayerNorm | None, outer: nn.LayerNorm
+    ) -> tuple[Tensor, Tensor]:
+        inner_affine = None if inner is None else (inner.weight, inner.bias)
+        dropout = self.dropout if self.training else 0.0
+        return residual_norm(branch, stream, inner_affine, (outer.weight, outer.bias), dropout)
+
+
+class Layer(Dropping):
+    def __init__(self, size: Architecture) -> None:
+        super().__init__()
+        width = size.width
+        self.recompute = False
+        self.text_table = nn.Parameter(torch.empty(TEXT_TABLE_ROWS, size.heads))
+        self.image_table = nn.Parameter(torch.empty(IMAGE_TABLE_ROWS, size.heads))
+        self.self_attn_layer_norm = nn.LayerNorm(width)
+        self.self_attn = SelfAttention(size)
+        self.final_layer_norm = nn.LayerNorm(width)
+        self.fc1 = Projection(width, 4 * width)
+        self.ffn_layernorm = nn.LayerNorm(4 * width)
+        self.fc2 = Projection(4 * width, width)
+
+    def feed_forward(self, x: Tensor) -> Tensor:
+        norm = self.ffn_layernorm
+        return self.fc2(gelu_norm(self.fc1(x, add_bias=False), self.fc1.bias, norm.weight, norm.bias))
+
+    def run(self, compute: Callable[..., tuple[Tensor, Tensor]], *inputs: Any) -> tuple[Tensor, Tensor]:
+        if self.recompute and torch.is_grad_enabled():
+            return checkpoint(compute, *inputs, use_reentrant=False)
+        return compute(*inputs)
+
+
+class FinalNorm(Dropping):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.layer_norm = nn.LayerNorm(width)
+
+    def forward(self, branch: Tensor, stream: Tensor) -> Tensor:
+        return self.add_and_norm(branch, stream, None, self.layer_norm)[1]
+
+
+class Positions(nn.Module):
+    """Absolute positions. They never enter the states, only the attention bias."""
+
+    def __init__(self, size: Architecture) -> None:
+        super().__init__()
+        self.heads, self.scale = size.heads, size.scale
+        self.embed_positions = nn.Embedding(TEXT_POSITIONS, size.width)
+        self.embed_image_positions = nn.Embedding(MAX_GRID**2 + 1, size.width)
+        self.pos_ln = nn.LayerNorm(size.width)
+        self.image_pos_ln = nn.LayerNorm(size.width)
+
+    def text_positions(self, count: int) -> Tensor:
+        return self.pos_ln(pad_rows(self.embed_positions.weight, count))
+
+    def grid_embeddings(self, grid: int) -> Tensor:
+        return self.embed_image_positions.weight[1:].unflatten(0, (MAX_GRID, MAX_GRID))[:grid, :grid].flatten(0, 1)
+
+    def absolute_bias(self, queries: Tensor, keys: Tensor) -> Tensor:
+        """[heads, queries, keys], from projected positions."""
+        by_head = (self.heads, -1)
+        return (queries * self.scale).unflatten(1, by_head).transpose(0, 1) @ keys.unflatten(1, by_head).permute(
+            1, 2, 0
+        )
+
+
+def pad_rows(table: Tensor, count: int) -> Tensor:
+    """The first `count` rows, with zeros past the table's end."""
+    return table[:count] if count <= len(table) else F.pad(table, (0, 0, 0, count - len(table)))

@@ -1,0 +1,128 @@
+"""A checkpoint is a model folder with the optimizer's state and the run's progress beside it."""
+
+import zlib
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+from mi_fast.model.bundle import Bundle
+from mi_fast.model.folder import WEIGHTS_FILE, read_all_but_weights, write_folder
+from mi_fast.model.layouts import from_fairseq, to_fairseq
+from mi_fast.runtime.console import say
+from mi_fast.runtime.errors import UserError
+from mi_fast.runtime.files import atomic, check_format, read_json, remove, write_json
+from mi_fast.runtime.tensor_files import read_tensors, write_tensors
+from mi_fast.training.engine import OptimizerState
+
+FORMAT_VERSION = 1
+_STATE_FILE, _OPTIMIZER_FILE = "state.json", "optimizer.safetensors"
+
+
+@dataclass
+class Progress:
+    step: int = 0
+    samples: int = 0
+    skipped_rows: int = 0
+    skipped_steps: int = 0
+    cut_sequences: int = 0
+
+
+def step_name(step: int) -> str:
+    return f"step-{step:08d}"
+
+
+def step_of(folder: Path) -> int:
+    return int(folder.name.removeprefix("step-"))
+
+
+def _checksum(path: Path) -> int:
+    checksum = 0
+    with path.open("rb") as file:
+        while block := file.read(1 << 24):
+            checksum = zlib.crc32(block, checksum)
+    return checksum
+
+
+def _damage(checkpoint: Path) -> str | None:
+    try:
+        state = read_json(checkpoint / _STATE_FILE)
+        version, checksums = state["format_version"], state["checksums"]
+    except (UserError, OSError, KeyError, TypeError):
+        return f"{_STATE_FILE} is unreadable"
+    check_format(checkpoint, version, FORMAT_VERSION)
+    for name, checksum in checksums.items():
+        if not (checkpoint / name).is_file() or _checksum(checkpoint / name) != checksum:
+            return f"{name} is missing or has changed"
+    return None
+
+
+class Checkpoints:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def all(self) -> list[Path]:
+        return sorted(self.folder.glob("step-" + "[0-9]" * 8))
+
+    def newest_sound(self) -> Path | None:
+        """Damaged ones are renamed, so that they neither count as kept nor get deleted."""
+        checkpoints = self.all()
+        damaged = {}
+        while checkpoints and (damage := _damage(checkpoints[-1])):
+            damaged[checkpoints.pop()] = damage
+        if damaged and not checkpoints:
+            path, damage = next(iter(damaged.items()))
+            raise UserError(
+                f"{path}: is damaged ({damage}), and no sound checkpoint is left; delete it to start afresh"
+            )
+        for path, damage in damaged.items():
+            say(f"{path} is damaged ({damage}); it is set aside, and {checkpoints[-1].name} is used.")
+            remove(path.with_name(f"damaged-{path.name}"))
+            path.rename(path.with_name(f"damaged-{path.name}"))
+        return checkpoints[-1] if checkpoints else None
+
+    def write(self, bundle: Bundle, lora_scale: float, optimizer: OptimizerState, progress: Progress) -> bool:
+        """False if the disk refused it, which costs this checkpoint alone."""
+        path = self.folder / step_name(progress.step)
+        for leftover in self.folder.glob(".step-*"):
+            remove(leftover)
+        try:
+            with atomic(path) as partial:
+                write_folder(bundle, partial, lora_scale)
+                moments = {
+                    f"{key}/{name}": tensor
+                    for key, tensors in optimizer.moments.items()
+                    for name, tensor in to_fairseq(tensors, bundle.vocabulary.size).items()
+                }
+                write_tensors(moments, partial / _OPTIMIZER_FILE)
+                state = {"format_version": FORMAT_VERSION, "progress": asdict(progress)}
+                state |= {"counters": optimizer.counters, "loss_scaler": optimizer.loss_scaler}
+                state["checksums"] = {file.name: _checksum(file) for file in sorted(partial.iterdir())}
+                write_json(partial / _STATE_FILE, state)
+        except OSError as error:
+            say(f"{path} could not be written ({error.strerror or error}); earlier checkpoints are intact.")
+            return False
+        return True
+
+    def prune(self, keep: int, best_step: int | None) -> None:
+        for path in self.all()[:-keep]:
+            if step_of(path) != best_step:
+                remove(path.rename(path.with_name(f".{path.name}.pruned")))  # Never half deleted under its own name.
+
+
+def read_bundle(checkpoint: Path) -> Bundle:
+    """With adapters, if it has any, not merged."""
+    return replace(read_all_but_weights(checkpoint)[0], weights=read_tensors(checkpoint / WEIGHTS_FILE))
+
+
+def read_progress(checkpoint: Path) -> Progress:
+    return Progress(**read_json(checkpoint / _STATE_FILE)["progress"])
+
+
+def read_optimizer(checkpoint: Path, names: Iterable[str], embedding_rows: int) -> OptimizerState:
+    by_key: dict[str, dict] = {}
+    for stored, tensor in read_tensors(checkpoint / _OPTIMIZER_FILE).items():
+        key, _, name = stored.partition("/")
+        by_key.setdefault(key, {})[name] = tensor
+    state = read_json(checkpoint / _STATE_FILE)
+    moments = {key: from_fairseq(tensors, names, embedding_rows) for key, tensors in by_key.items()}
+    return OptimizerState(moments, state["counters"], state["loss_scaler"])

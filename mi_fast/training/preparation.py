@@ -1,0 +1,179 @@
+"""From the settings to a model, a loader and an engine that are ready for the first step."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import torch
+
+from mi_fast.data.check import encode_fully, row_texts
+from mi_fast.data.codes import ImageCoder
+from mi_fast.data.decoders import make_decoder
+from mi_fast.data.loader import Loader
+from mi_fast.data.packing import Buckets
+from mi_fast.data.pictures import ImageError, open_picture
+from mi_fast.model.architecture import Architecture, Settings
+from mi_fast.model.bundle import Bundle
+from mi_fast.model.encoder import EncoderLayer
+from mi_fast.model.layers import Dropping, Layer, Projection
+from mi_fast.model.layouts import from_fairseq
+from mi_fast.model.lora import add_adapters
+from mi_fast.model.ofa import OFA
+from mi_fast.model.scratch import scratch_bundle
+from mi_fast.model.sources import find_tokenizer
+from mi_fast.runtime.console import say
+from mi_fast.runtime.ranks import Ranks
+from mi_fast.tokens.codec import Codec
+from mi_fast.tokens.vocabulary import Vocabulary
+from mi_fast.tokens.vqgan import VQGAN
+from mi_fast.training.config import TrainConfig
+from mi_fast.training.curriculum import Curriculum, spread
+from mi_fast.training.deepspeed_config import DeepSpeedPlan
+from mi_fast.training.engine import Engine
+from mi_fast.training.flat_engine import FlatEngine
+from mi_fast.training.partitioned_engine import PartitionedEngine
+
+GRAPH_LIMIT = 24
+_DEFAULT_MICRO_BATCH = {"cuda": 32, "cpu": 8}
+_DEFAULT_BPE_SIZE = 8000
+_BPE_ROWS, _ROWS_ENCODED_AHEAD, _CALIBRATION_ROWS = 50_000, 2000, 32
+
+
+def _sample(curriculum: Curriculum, count: int) -> list[int]:
+    tasks = curriculum.rows_by_task.values()
+    return [index for rows in tasks for index in spread(rows, -(-count // len(tasks)))]
+
+
+def _texts(curriculum: Curriculum) -> Iterator[str]:
+    for number, index in enumerate(_sample(curriculum, _BPE_ROWS)):
+        yield from row_texts(curriculum.dataset[index], number)
+
+
+def start_from_scratch(size: Architecture, config: TrainConfig, curriculum: Curriculum) -> Bundle:
+    vqgan = VQGAN.read(config.vqgan) if config.vqgan else None
+    codes, bins = vqgan.codes if vqgan else 0, config.bins or Settings.bins
+    if config.tokenizer:
+        vocabulary = Vocabulary.read(find_tokenizer(config.tokenizer), codes, bins)
+    else:
+        vocabulary = Vocabulary.train(_texts(curriculum), config.bpe_size or _DEFAULT_BPE_SIZE, codes, bins)
+    side = config.image_size or Settings.image_size
+    settings = Settings(size, image_size=side, bin_span=config.bin_span or side, bins=bins, codes=codes)
+    return replace(scratch_bundle(settings, vocabulary, config.seed), vqgan=vqgan)
+
+
+def uses_graphs(config: TrainConfig, plan: DeepSpeedPlan, device: torch.device) -> bool:
+    """Padding would change live statistics, and recomputation reads the generator's state, which a capture forbids."""
+    is_possible = plan.stage < 3 and config.batchnorm == "frozen" and not config.activation_checkpointing
+    return config.cuda_graphs and device.type == "cuda" and is_possible
+
+
+def make_loader(
+    config: TrainConfig, plan: DeepSpeedPlan, bundle: Bundle, curriculum: Curriculum, ranks: Ranks
+) -> Loader:
+    settings, device = bundle.settings, ranks.device
+    coder = ImageCoder(bundle.vqgan, settings.code_grid, device).encode if bundle.vqgan else None
+    checker = Codec(bundle.vocabulary, bundle.bin_grid, coder, config.max_prompt_tokens)
+    for index in _sample(curriculum, _ROWS_ENCODED_AHEAD):
+        row = curriculum.dataset[index]
+        try:
+            size = open_picture(row.image, row.upright).size if row.image else (1, 1)
+        except ImageError:
+            continue  # Training skips and counts it.
+        encode_fully(row, checker, size)
+    loader = Loader(
+        curriculum.dataset,
+        Codec(bundle.vocabulary, bundle.bin_grid, coder, config.max_prompt_tokens),
+        make_decoder(config.decoder, settings.image_size, device),
+        settings.grid,
+        config.seed,
+        _DEFAULT_MICRO_BATCH[device.type],
+        ranks.rank,
+        ranks.count,
+        config.templates_per_task,
+        config.shuffle_options,
+        omit_missing_images=settings.missing_image == "omit",
+        share_images=config.batchnorm == "frozen",
+    )
+    if plan.stage == 3:  # All ranks must use the same weights.
+        loader.least = loader.least._replace(images=1, has_image_targets=bundle.vqgan is not None)
+    return loader
+
+
+def calibrate(model: OFA, loader: Loader, curriculum: Curriculum) -> None:
+    """New weights get their BatchNorm statistics from the same few pictures on every rank."""
+    rows = (curriculum.dataset[index] for index in _sample(curriculum, 8 * _CALIBRATION_ROWS))
+    keys = list(dict.fromkeys((row.image, row.upright) for row in rows if row.image))
+    opened = loader.decoder.open(keys[:: max(len(keys) // _CALIBRATION_ROWS, 1)][:_CALIBRATION_ROWS])
+    pixels, _ = loader.decoder.decode([picture for picture in opened if not isinstance(picture, ImageError)])
+    # Noise keeps the variances away from 0, however few or plain the pictures are.
+    shape = max(len(pixels) // 8, 2), *pixels.shape[1:]
+    noise = torch.randint(256, shape, dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
+    model.resnet.to(pixels.device).calibrate(torch.cat([pixels, noise.to(pixels.device)]))
+    model.resnet.cpu()
+
+
+def make_model(config: TrainConfig, bundle: Bundle) -> OFA:
+    model = bundle.build()
+    if config.lora_rank:
+        torch.manual_seed(config.seed)
+        add_adapters(model, config.lora_rank, config.lora_scale)
+        if any(".lora_" in name for name in bundle.weights):
+            adapters = [name for name in model.state_dict() if ".lora_" in name]
+            model.load_state_dict(from_fairseq(bundle.weights, adapters, 0), strict=False)
+    if config.freeze_resnet:
+        model.resnet.requires_grad_(False)
+    model.resnet.live_statistics = config.batchnorm == "live"
+    model.resnet.recompute = config.activation_checkpointing
+    for module in model.parts(Dropping):
+        module.dropout = config.dropout
+    for layer in model.parts(Layer):
+        layer.recompute = config.activation_checkpointing
+        for projection in layer.modules() if isinstance(layer, EncoderLayer) else ():
+            if isinstance(projection, Projection):
+                projection.use_fp8 = config.fp8
+    return model.train()
+
+
+def fitting_micro_batch(free_bytes: int, fixed_bytes: int, bytes_per_sample: int, share: int) -> int:
+    """The largest even split of a rank's share that fits."""
+    # Graphs keep a memory pool of their own beside the one for shapes that run without a graph.
+    most = max(int((0.45 * free_bytes - fixed_bytes) // max(bytes_per_sample, 1)), 1)
+    return -(-share // -(-share // most))
+
+
+def _measured_micro_batch(engine: Engine, loader: Loader, share: int) -> int:
+    torch.cuda.empty_cache()
+    peaks = []
+    for samples in (2, 2, 4):  # The first pass compiles.
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+        engine.try_out(loader.synthetic(samples, prompt_tokens=256, target_tokens=64))
+        peaks.append(torch.cuda.max_memory_allocated() - before)
+    torch.cuda.empty_cache()
+    per_sample = (peaks[2] - peaks[1]) // 2
+    return fitting_micro_batch(torch.cuda.mem_get_info()[0], peaks[1] - 2 * per_sample, per_sample, share)
+
+
+def make_engine(config: TrainConfig, plan: DeepSpeedPlan, model: OFA, loader: Loader, ranks: Ranks) -> Engine:
+    """Also settles the loader's micro-batch size and its buckets."""
+    graph_limit = GRAPH_LIMIT if uses_graphs(config, plan, ranks.device) else 0
+    engine = (
+        PartitionedEngine(model, config, plan, ranks)
+        if plan.stage == 3
+        else FlatEngine(model, config, plan, ranks, graph_limit)
+    )
+    share = -(-config.batch_size // ranks.count)
+    engine.prime(loader.synthetic())
+    if isinstance(config.micro_batch, int):
+        loader.micro_batch = config.micro_batch
+    elif config.micro_batch == "auto" and ranks.device.type == "cuda":
+        loader.micro_batch = min(ranks.gather(_measured_micro_batch(engine, loader, share)))
+    loader.micro_batch = min(loader.micro_batch, share)
+    if graph_limit:
+        loader.buckets = Buckets(loader.grid**2, loader.micro_batch, graph_limit)
+    trained = sum(shape.numel() for shape in engine.shapes.values())
+    say(
+        f"Training {trained:,} parameters on {ranks.count} x {ranks.device.type} in {config.precision} under ZeRO-"
+        f"{plan.stage}: batch {config.batch_size}, micro-batch {loader.micro_batch}"
+        + (", CUDA graphs." if graph_limit else ".")
+    )
+    return engine
