@@ -206,8 +206,10 @@ def awkward_cases() -> list[Case]:
         self_attention_case([65, 30, 0, 60, 28], 1, 80, offsets=[0, 100, 9, 16, 64], padding=3),
         self_attention_case([131, 5, 0, 70], 1, 32, offsets=[0, 63, 0, 37], causal=True, padding=1),
         self_attention_case([66, 3], 2, 16, causal=True),
+        self_attention_case([40, 2], 1, 128, offsets=[30, 127]),  # More tiles than the longest segment would fill.
         cross_attention_case([3, 70, 0, 2, 1], [66, 20, 9, 0, 64], 2, 64, 5, offsets=[0, 50, 0, 7, 64], padding=9),
         cross_attention_case([65, 1], [3, 65], 1, 80, 1),
+        cross_attention_case([2], [40], 1, 32, 2, offsets=[30]),
         tree_attention_case([1, 2, 0, 32, 33, 70], 50, 2, 64),
         tree_attention_case([1, 1], 3, 3, 80),
         gelu_norm_case(37, 520),
