@@ -17,7 +17,9 @@ from mi_fast.data.rows import Row
 from mi_fast.data.sampling import capped
 from mi_fast.decoding.predictor import Answer, Predictor, Request, Wording
 from mi_fast.decoding.settings import MAX_TOKENS, Decoding
+from mi_fast.evaluation.files import PREDICTIONS_FILE, SCORES_FILE
 from mi_fast.evaluation.journal import Journal
+from mi_fast.evaluation.origin import data_origin
 from mi_fast.evaluation.scoring import score_file
 from mi_fast.runtime.console import progress, say
 from mi_fast.runtime.errors import UserError, suggestion
@@ -26,7 +28,6 @@ from mi_fast.runtime.ranks import Ranks
 from mi_fast.tokens.codec import prompt_pieces, text_runs
 from mi_fast.tokens.values import Value
 
-PREDICTIONS_FILE, SCORES_FILE = "predictions.jsonl", "scores.json"
 PAPER_TEXT_TASKS = "paper-text"
 _PROGRESS_FOLDER = ".progress"
 _LEAST_TOKEN_LIMIT = 32
@@ -49,6 +50,17 @@ def select_rows(dataset: Dataset, tasks: Sequence[str] | None, cap: int | None, 
             raise UserError(f"the data has no task {name!r}{suggestion(name, by_task)}")
         chosen += [capped(by_task[task], cap, seed, task) for task in found]
     return np.unique(np.concatenate(chosen))
+
+
+def describe_data(dataset: Dataset, rows: np.ndarray) -> dict[str, Any]:
+    files, chosen = [str(file.path) for file in dataset.files], hashlib.sha256(rows.astype(np.int64).tobytes())
+    data = {"files": files, "image_root": dataset.parser.image_root, "origin": data_origin(dataset)}
+    return data | {"fingerprint": dataset.fingerprint, "rows": len(rows), "selection": chosen.hexdigest()[:16]}
+
+
+def written_prompt(row: Row, wording: Wording) -> Any:
+    pieces = prompt_pieces(wording.template, row.fields, wording.shown_options)
+    return Value("parts", tuple(text_runs(pieces))).to_json()
 
 
 class _Kind(NamedTuple):
@@ -138,12 +150,9 @@ class Evaluation:
         self, predictor: Predictor, output: Path, decoding: Decoding, model: dict[str, Any], ranks: Ranks
     ) -> dict[str, Any]:
         """Writes the predictions and scores into `output`. `model` names the weights and tells them from others."""
-        chosen = hashlib.sha256(self.rows.astype(np.int64).tobytes()).hexdigest()[:16]
-        files, root = [str(file.path) for file in self.dataset.files], self.dataset.parser.image_root
-        data = {"files": files, "image_root": root, "fingerprint": self.dataset.fingerprint}
         description = {
             "model": model | {"precision": predictor.precision} | predictor.settings.describe(),
-            "data": data | {"rows": len(self.rows), "selection": chosen},
+            "data": describe_data(self.dataset, self.rows),
             "instructions": self._instructions,
             "decoding": asdict(decoding),
         }
@@ -186,12 +195,11 @@ def _records(index: int, request: Request, answers: Sequence[Answer], decoding: 
     if row.image:
         shared |= {"image": str(Path(row.image).absolute())} | ({} if row.upright else {"orientation": "stored"})
     records = []
-    for number, ((template, shown), answer) in enumerate(zip(request.wordings, answers)):
+    for number, (wording, answer) in enumerate(zip(request.wordings, answers)):
         ranked = None if answer.option_logprobs is None else row.options[answer.option_logprobs.argmax()]
         prediction = answer.value or ranked
         assert prediction is not None
         record = {"task": row.task, "id": index if row.id is None else row.id, "row": index, "instruction": number}
         record |= {"prediction": prediction.to_json()} | ({"ranked": ranked.to_json()} if ranked else {})
-        prompt = Value("parts", tuple(text_runs(prompt_pieces(template, row.fields, shown))))
-        records.append(record | shared | {"prompt": prompt.to_json()})
+        records.append(record | shared | {"prompt": written_prompt(row, wording)})
     return records

@@ -1,0 +1,37 @@
+"""Whether rows are the benchmark's real ones. Task names do not tell, since the demo's scenes use them too."""
+
+import hashlib
+from pathlib import Path
+from typing import Literal
+
+from mi_fast.data.dataset import Dataset
+from mi_fast.data.splits import MANIFEST
+from mi_fast.runtime.errors import UserError
+from mi_fast.runtime.files import read_json
+
+Origin = Literal["datasets", "generated", "unknown"]
+
+DEMO_STAMP_FILE = "demo.json"
+
+
+def _is_in_a_demo(path: Path) -> bool:
+    return any((folder / DEMO_STAMP_FILE).is_file() and (folder / "raw").is_dir() for folder in path.resolve().parents)
+
+
+def _is_as_built(path: Path) -> bool:
+    split = path.absolute().parent
+    try:
+        built = read_json(split.parent / MANIFEST)["tasks"][path.stem]["sha256"][split.name]
+    except (OSError, UserError, KeyError, TypeError):
+        return False
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest() == built
+
+
+def data_origin(dataset: Dataset) -> Origin:
+    """`datasets` if `mi-fast build` wrote every file as it is now, and neither rows nor pictures are the demo's."""
+    files = [file.path for file in dataset.files]
+    pictures = [image for rows in dataset.rows_by_task().values() if (image := dataset[int(rows[0])].image)]
+    if any(map(_is_in_a_demo, (*files, *map(Path, pictures)))):
+        return "generated"
+    return "datasets" if all(map(_is_as_built, files)) else "unknown"
