@@ -1,0 +1,10 @@
+# OFA_MixedInstruct: the 53 multimodal tasks and Natural Instructions, pooled and shuffled.
+# Add data=PATH. docs/paper.md says which of these settings are uncertain.
+model: OFA-Sys/ofa-large
+mixture: mixed
+prompt_mode: instruction
+missing_image: black
+max_rows_per_task: 10000
+epochs: 3
+batch_size: 64
+lr: 1.0e-5

@@ -1,0 +1,9 @@
+# OFA_MultiInstruct: the 53 multimodal tasks, with one of five instructions drawn for each use of a row.
+# Add data=PATH. docs/paper.md says which of these settings are uncertain.
+model: OFA-Sys/ofa-large
+mixture: multimodal
+prompt_mode: instruction
+max_rows_per_task: 10000
+epochs: 3
+batch_size: 64
+lr: 1.0e-5

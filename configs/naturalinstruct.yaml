@@ -1,0 +1,9 @@
+# OFA_NaturalInstruct: Natural Instructions alone, with the task's definition as the instruction and a black image.
+# Add data=PATH. docs/paper.md says which of these settings are uncertain.
+model: OFA-Sys/ofa-large
+mixture: text
+prompt_mode: instruction
+missing_image: black
+epochs: 3
+batch_size: 64
+lr: 1.0e-5

@@ -1,0 +1,10 @@
+# OFA_SeqInstruct: Natural Instructions, then the 53 multimodal tasks. Each stage has its own epochs and schedule.
+# Add data=PATH. docs/paper.md says which of these settings are uncertain.
+model: OFA-Sys/ofa-large
+mixture: sequential
+prompt_mode: instruction
+missing_image: black
+max_rows_per_task: 10000
+epochs: 3
+batch_size: 64
+lr: 1.0e-5

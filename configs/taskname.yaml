@@ -1,0 +1,9 @@
+# OFA_TaskName: the 53 multimodal tasks, with each task's name in place of an instruction.
+# Add data=PATH. docs/paper.md says which of these settings are uncertain.
+model: OFA-Sys/ofa-large
+mixture: multimodal
+prompt_mode: task_name
+max_rows_per_task: 10000
+epochs: 3
+batch_size: 64
+lr: 1.0e-5
