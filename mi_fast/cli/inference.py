@@ -3,7 +3,7 @@
 import json
 from dataclasses import fields
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Option
@@ -12,6 +12,13 @@ from mi_fast import DEFAULT_MODEL
 from mi_fast.cli import options
 from mi_fast.decoding.settings import Decoding
 from mi_fast.runtime.errors import UserError
+
+if TYPE_CHECKING:
+    from numpy import ndarray
+
+    from mi_fast.data.dataset import Dataset
+    from mi_fast.decoding.predictor import Predictor
+    from mi_fast.runtime.ranks import Ranks
 
 app = typer.Typer()
 
@@ -24,6 +31,31 @@ def _use_kernels(mode: options.Kernels) -> None:
     from mi_fast.runtime.devices import local_device, select_kernels
 
     select_kernels(mode, local_device())
+
+
+def load_test_rows(context: typer.Context) -> tuple["Predictor", "Dataset", "ndarray", dict[str, str], "Ranks"]:
+    """From `evaluate`'s flags: the model, the data, its chosen rows, the model's description, and the ranks."""
+    from mi_fast.data.splits import files_for
+
+    flags = context.params
+    data, instructions, image_root = (flags[key] and Path(flags[key]) for key in ("data", "instructions", "image_root"))
+    files = files_for(data, ["test", "text_test"])
+    options.spread_over_ranks(context, flags["gpus"])
+
+    from mi_fast.decoding.predictor import Predictor
+    from mi_fast.evaluation.evaluate import select_rows
+    from mi_fast.model.sources import read_model
+    from mi_fast.runtime.ranks import join_ranks
+
+    ranks = join_ranks()
+    _use_kernels(flags["kernels"])
+    sizes = {key: flags[key] for key in ("image_size", "bin_span")}
+    bundle = read_model(flags["model"], flags["tokenizer"]).overridden(flags["vqgan"], **sizes)
+    described = {"name": flags["model"], "fingerprint": bundle.fingerprint()}
+    predictor = Predictor(bundle, ranks.device, flags["precision"], flags["decoder"], flags["batch_size"])
+    dataset = predictor.open(data, files, instructions, image_root)
+    rows = select_rows(dataset, options.names(flags["tasks"]), flags["max_rows_per_task"], flags["seed"])
+    return predictor, dataset, rows, described, ranks
 
 
 @app.command()
@@ -86,12 +118,10 @@ def predict(
 @app.command()
 def evaluate(
     context: typer.Context,
-    data: Annotated[Path, Option(help="A file of rows or a folder of them; of a folder with splits, the test split.")],
+    data: options.TestData,
     output: Annotated[Path, Option(help="The folder for predictions.jsonl and scores.json.")],
     model: options.Model = DEFAULT_MODEL,
-    tasks: Annotated[
-        str | None, Option(help="Only these tasks, separated by commas; paper-text is the paper's 20.")
-    ] = None,
+    tasks: options.TestTasks = None,
     max_rows_per_task: Annotated[int | None, Option(min=1, help="A seeded sample of each task.")] = None,
     image_root: options.ImageRoot = None,
     instructions: options.Instructions = None,
@@ -118,25 +148,13 @@ def evaluate(
     kernels: options.Kernels = "auto",
 ) -> None:
     """Run every instruction of every task, and score the answers. The same command again resumes."""
-    from mi_fast.data.splits import files_for
+    decoding = _decoding(context)
+    predictor, dataset, rows, described, ranks = load_test_rows(context)
 
-    decoding, files = _decoding(context), files_for(data, ["test", "text_test"])
-    options.spread_over_ranks(context, gpus)
-
-    from mi_fast.decoding.predictor import Predictor
-    from mi_fast.evaluation.evaluate import Evaluation, select_rows
+    from mi_fast.evaluation.evaluate import Evaluation
     from mi_fast.evaluation.scoring import print_scores
-    from mi_fast.model.sources import read_model
-    from mi_fast.runtime.ranks import join_ranks
 
-    ranks = join_ranks()
-    _use_kernels(kernels)
-    bundle = read_model(model, tokenizer).overridden(vqgan, image_size=image_size, bin_span=bin_span)
-    described = {"name": model, "fingerprint": bundle.fingerprint()}
-    predictor = Predictor(bundle, ranks.device, precision, decoder, batch_size)
-    dataset = predictor.open(data, files, instructions, image_root)
-    evaluation = Evaluation(dataset, select_rows(dataset, options.names(tasks), max_rows_per_task, seed))
-    print_scores(evaluation.run(predictor, output, decoding, described, ranks))
+    print_scores(Evaluation(dataset, rows).run(predictor, output, decoding, described, ranks))
 
 
 @app.command()

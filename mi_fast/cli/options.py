@@ -28,6 +28,8 @@ DsConfig = Annotated[
     str | None,
     Option("--ds_config", "--ds-config", "--deepspeed_config", help="A DeepSpeed file. [default: zero2.json]"),
 ]
+TestData = Annotated[Path, Option(help="A file of rows or a folder of them; of a folder with splits, the test split.")]
+TestTasks = Annotated[str | None, Option(help="Only these tasks, separated by commas; paper-text is the paper's 20.")]
 Overrides = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Training keys.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON instead of a table.")]
 

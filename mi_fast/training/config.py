@@ -12,6 +12,7 @@ from mi_fast.runtime.errors import UserError, brief, suggestion
 from mi_fast.runtime.files import read_yaml
 
 CONFIGS = Path(__file__).parents[1] / "configs"
+CONFIG_FILE = "config.yaml"  # In a run folder.
 
 
 def _listed(value: Any) -> Any:

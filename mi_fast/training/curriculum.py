@@ -78,7 +78,7 @@ class Curriculum:
             {task: capped(rows, cap, config.seed, task) for task, rows in tasks.items() if len(rows)}
             for tasks, cap in ((multimodal, config.max_rows_per_task), (text, config.max_rows_per_text_task))
         )
-        self.rows_by_task = multimodal | text
+        self.rows_by_task, self.text_tasks = multimodal | text, list(text)
         self._check_rows()
         self.stages = self._stages(multimodal, text)
         self.validation = self._validation(config.data, held)

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from mi_fast.runtime.console import say
 from mi_fast.runtime.files import write_text
-from mi_fast.training.run_folder import METRICS_FILE
+
+METRICS_FILE = "metrics.jsonl"
 
 Metrics = Mapping[str, float | None]
 

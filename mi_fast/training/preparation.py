@@ -48,13 +48,17 @@ def _texts(curriculum: Curriculum) -> Iterator[str]:
         yield from row_texts(curriculum.dataset[index], number)
 
 
+def train_vocabulary(config: TrainConfig, curriculum: Curriculum, codes: int, bins: int) -> Vocabulary:
+    return Vocabulary.train(_texts(curriculum), config.bpe_size or _DEFAULT_BPE_SIZE, codes, bins)
+
+
 def start_from_scratch(size: Architecture, config: TrainConfig, curriculum: Curriculum) -> Bundle:
     vqgan = VQGAN.read(config.vqgan) if config.vqgan else None
     codes, bins = vqgan.codes if vqgan else 0, config.bins or Settings.bins
     if config.tokenizer:
         vocabulary = Vocabulary.read(find_tokenizer(config.tokenizer), codes, bins)
     else:
-        vocabulary = Vocabulary.train(_texts(curriculum), config.bpe_size or _DEFAULT_BPE_SIZE, codes, bins)
+        vocabulary = train_vocabulary(config, curriculum, codes, bins)
     side = config.image_size or Settings.image_size
     settings = Settings(size, image_size=side, bin_span=config.bin_span or side, bins=bins, codes=codes)
     return replace(scratch_bundle(settings, vocabulary, config.seed), vqgan=vqgan)

@@ -9,10 +9,11 @@ from mi_fast.runtime.console import say
 from mi_fast.runtime.errors import UserError
 from mi_fast.runtime.files import check_format, read_json, remove, write_json, write_text
 from mi_fast.training.checkpoints import Checkpoints, step_name, step_of
-from mi_fast.training.config import FREE_ON_RESUME, TrainConfig, config_to_yaml
+from mi_fast.training.config import CONFIG_FILE, FREE_ON_RESUME, TrainConfig, config_to_yaml
+from mi_fast.training.metrics_log import METRICS_FILE
 
 FORMAT_VERSION = 1
-RUN_FILE, CONFIG_FILE, METRICS_FILE = "run.json", "config.yaml", "metrics.jsonl"
+RUN_FILE = "run.json"
 EXPORT_FILE = "training.json"
 _SHAPE_KEYS = (
     "model",
