@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import typer
 
-from mi_fast.cli import data, inference, models, training
+from mi_fast.cli import data, inference, models, studies, training
 from mi_fast.runtime.errors import UserError
 from mi_fast.runtime.launch import end_with_launcher
 
@@ -19,7 +19,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
-for commands in (training, inference, data, models):
+for commands in (training, inference, studies, data, models):
     app.add_typer(commands.app)
 
 

@@ -1,0 +1,151 @@
+"""`study`, `attention`, `probe` and `report`."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+from typer import Option
+
+from mi_fast import DEFAULT_MODEL
+from mi_fast.cli import options
+from mi_fast.cli.inference import load_test_rows
+from mi_fast.decoding.settings import Decoding
+from mi_fast.runtime.errors import UserError
+from mi_fast.runtime.launch import is_rank, ranks_to_start, run_ranks
+
+app = typer.Typer()
+
+ANALYSIS_ROWS = 200
+AnalysisRows = Annotated[int, Option(min=1, help="A seeded sample of each task.")]
+
+
+def _seeds(listed: str | None) -> list[int] | None:
+    seeds = options.names(listed)
+    if seeds is not None and not (seeds and all(seed.isdecimal() and len(seed) < 19 for seed in seeds)):
+        raise UserError(f"--seeds {listed}: expected whole numbers separated by commas, such as 0,1,2")
+    return [int(seed) for seed in seeds] if seeds else None
+
+
+def _launch(context: typer.Context, ranks: int, arguments: list[str]) -> None:
+    """On a GPU each job gets new processes, since a finished DeepSpeed engine does not give all its memory back."""
+    import torch
+
+    if ranks > 1 or torch.cuda.device_count():
+        status = run_ranks(ranks, arguments)
+    else:
+        status = context.find_root().command.main(arguments, "mi-fast", standalone_mode=False, obj=arguments)
+    if status:
+        raise typer.Exit(status)
+
+
+@app.command()
+def study(
+    context: typer.Context,
+    name: Annotated[Literal["strategies", "instructions", "clusters", "attention", "sizes"], typer.Argument()],
+    overrides: options.Overrides = None,
+    output: Annotated[
+        Path | None, Option(help="Studies in one folder share their runs. [default: runs/studies]")
+    ] = None,
+    config: Annotated[str | None, Option(help="The recipe that all runs share. [default: the paper's]")] = None,
+    ds_config: options.DsConfig = None,
+    seeds: Annotated[str | None, Option(help="Repeat each run with these seeds, such as 0,1,2.")] = None,
+    gpus: options.Gpus = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="List the jobs, and run none.")] = False,
+    eval_rows: Annotated[int | None, Option(min=1, help="Evaluate a seeded sample of each task.")] = None,
+    analysis_rows: Annotated[int, Option(min=1, help="The same, for attention and the probes.")] = ANALYSIS_ROWS,
+    probes: Annotated[bool | None, Option(help="Also run `probe` on each model. [default: in strategies]")] = None,
+    sizes: Annotated[str | None, Option(help="For sizes: sizes or models, separated by commas.")] = None,
+    pretrain_steps: Annotated[
+        int | None, Option(min=0, help="With model=scratch: the untuned model's steps. [default: a run's]")
+    ] = None,
+    scenes: Annotated[int | None, Option(min=1, help="Without data: how many scenes to generate.")] = None,
+) -> None:
+    """One of the paper's experiments: train what is missing, evaluate, and write the report."""
+    from mi_fast.training.config import parse_overrides
+
+    keys, seed_list = parse_overrides(overrides or []), _seeds(seeds)
+    if output and "output" in keys:
+        raise UserError("give --output or output=, not both")
+    if is_rank():
+        raise UserError("a study starts the ranks of each job itself; run it without a launcher, and use --gpus")
+
+    from mi_fast.studies.planning import Effort
+    from mi_fast.studies.study import Study, run_study
+
+    effort = Effort(ranks_to_start(gpus), ds_config, eval_rows, analysis_rows, pretrain_steps)
+    keys |= {"output": output} if output else {}
+    command = shlex.join(["mi-fast", *context.obj])
+    asked = Study(name, keys, effort, config, seed_list, options.names(sizes), scenes, probes, command)
+    run_study(asked, lambda arguments: _launch(context, effort.ranks, arguments), dry_run=dry_run)
+
+
+@app.command()
+def attention(
+    context: typer.Context,
+    data: options.TestData,
+    output: Annotated[Path, Option(help="The folder for attention.json and the heat maps.")],
+    model: options.Model = DEFAULT_MODEL,
+    heat_maps: Annotated[int, Option(min=0, max=1000, help="How many rows to draw.")] = 6,
+    tasks: options.TestTasks = None,
+    max_rows_per_task: AnalysisRows = ANALYSIS_ROWS,
+    seed: options.Seed = 0,
+    image_root: options.ImageRoot = None,
+    instructions: options.Instructions = None,
+    gpus: options.Gpus = None,
+    tokenizer: options.Tokenizer = None,
+    vqgan: options.Vqgan = None,
+    image_size: options.ImageSize = None,
+    bin_span: options.BinSpan = None,
+    precision: options.Precision = "auto",
+    batch_size: options.BatchSize = None,
+    decoder: options.Decoder = "auto",
+    kernels: options.Kernels = "auto",
+) -> None:
+    """Measure how much the prompt attends to the picture, in each encoder layer and head."""
+    predictor, dataset, rows, described, ranks = load_test_rows(context)
+
+    from mi_fast.evaluation.attention import analyse_attention, print_attention
+
+    print_attention(analyse_attention(predictor, dataset, rows, output, described, ranks, heat_maps))
+
+
+@app.command()
+def probe(
+    context: typer.Context,
+    data: options.TestData,
+    output: Annotated[Path, Option(help="The folder for probes.json and the evaluations behind it.")],
+    model: options.Model = DEFAULT_MODEL,
+    decode: options.Decode = "free",
+    tasks: options.TestTasks = None,
+    max_rows_per_task: AnalysisRows = ANALYSIS_ROWS,
+    seed: options.Seed = 0,
+    image_root: options.ImageRoot = None,
+    instructions: options.Instructions = None,
+    gpus: options.Gpus = None,
+    tokenizer: options.Tokenizer = None,
+    vqgan: options.Vqgan = None,
+    image_size: options.ImageSize = None,
+    bin_span: options.BinSpan = None,
+    precision: options.Precision = "auto",
+    batch_size: options.BatchSize = None,
+    decoder: options.Decoder = "auto",
+    kernels: options.Kernels = "auto",
+) -> None:
+    """Score each task under other tasks' instructions, and under other orders of its options."""
+    predictor, dataset, rows, described, ranks = load_test_rows(context)
+
+    from mi_fast.evaluation.probes import print_probes, run_probes
+
+    print_probes(run_probes(predictor, dataset, rows, output, Decoding(decode), described, ranks))
+
+
+@app.command()
+def report(
+    folders: Annotated[list[Path], typer.Argument(help="Runs, evaluations, analyses, studies, or folders of them.")],
+    output: Annotated[Path, Option(help="The page. Its tables go into a folder beside it.")] = Path("report.html"),
+) -> None:
+    """Write one self-contained HTML page that compares results."""
+    from mi_fast.report.page import write_report
+
+    write_report(folders, output)

@@ -1,0 +1,1 @@
+"""One page of results, and its tables as files."""

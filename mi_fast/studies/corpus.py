@@ -1,0 +1,109 @@
+"""The data of a study, as all of its runs see it."""
+
+from functools import cached_property
+from typing import Any
+
+from mi_fast.benchmark.registry import TASKS, is_paper_text_task, is_text_task
+from mi_fast.data.dataset import open_dataset
+from mi_fast.data.splits import files_for, find_splits
+from mi_fast.evaluation.evaluate import PAPER_TEXT_TASKS
+from mi_fast.runtime.errors import UserError
+from mi_fast.training.config import TrainConfig
+from mi_fast.training.curriculum import Curriculum
+
+_TEXT_KEYS = ("text_data", "max_rows_per_text_task")
+_FIRST_STAGE_KEYS = ("text_steps", "text_epochs")
+_MULTIMODAL_KEYS = ("groups", "clusters", "max_rows_per_task", "templates_per_task")
+_NAMING_KEYS = ("tasks", "exclude_tasks", "weights")
+
+Keys = dict[str, Any]
+
+
+def _without(keys: Keys, *names: str) -> Keys:
+    return {key: value for key, value in keys.items() if key not in names}
+
+
+class Corpus:
+    """`saved` holds the templates of the model that the runs start from."""
+
+    def __init__(self, config: TrainConfig, saved: dict[str, list[str]]) -> None:
+        assert config.data is not None
+        splits = find_splits(config.data)
+        if not {"train", "test"} <= splits.keys():
+            raise UserError(f"{config.data}: a study needs a folder with a train and a test split")
+        self.data, self.saved, self._config = config.data, saved, config
+        self.has_text = bool(config.text_data or "text_train" in splits)
+        self._described: dict[str, tuple[dict[str, str], int]] = {}
+
+    @cached_property
+    def whole(self) -> Curriculum:
+        """Every row that a run may train on. Making it checks the names in the user's keys."""
+        update = {"mixture": "mixed" if self.has_text else "multimodal", "seed": 0} | dict.fromkeys(_FIRST_STAGE_KEYS)
+        return Curriculum(self._config.model_copy(update=update), self.saved, False)
+
+    @cached_property
+    def multimodal_tasks(self) -> list[str]:
+        return [task for task in self.whole.rows_by_task if task not in self.whole.text_tasks]
+
+    def describe(self, config: TrainConfig) -> tuple[dict[str, str], int]:
+        """Checks a run's keys. Returns what tells its data from other data, and its steps. Seeds share the answer."""
+        key = config.model_dump_json(exclude={"seed", "model"})
+        if key not in self._described:
+            curriculum = Curriculum(config, self.saved, config.prompt_mode == "task_name")
+            self._described[key] = curriculum.describe(), curriculum.steps
+        return self._described[key]
+
+    def why_impossible(self, keys: Keys) -> str | None:
+        if keys["mixture"] != "multimodal" and not self.has_text:
+            return "the data has no text_train split (build with --natural-instructions, or set text_data)"
+        if keys.get("clusters") and not self._clusters() & set(keys["clusters"]):
+            return "the data has no task of those clusters"
+        return None
+
+    def _clusters(self) -> set[int | None]:
+        return {TASKS[task].cluster if task in TASKS else None for task in self.multimodal_tasks}
+
+    def _uses_every_template(self, count: int) -> bool:
+        firsts = [self.whole.dataset[int(rows[0])] for rows in self.whole.rows_by_task.values()]
+        # Rows that carry their own wording may each have another number of instructions.
+        return all(row.instruction_origin != "rows" and len(row.templates) <= count for row in firsts)
+
+    def effective(self, keys: Keys) -> Keys:
+        """Without what has no effect on this run, so that equal runs are seen to be equal."""
+        mixture = keys["mixture"]
+        if mixture != "sequential":
+            keys = _without(keys, *_FIRST_STAGE_KEYS)
+        if mixture in ("multimodal", "text"):
+            keys = _without(self._one_side(keys, mixture == "text"), *_TEXT_KEYS * (mixture == "multimodal"))
+        if mixture == "text":
+            has_validation = keys.get("valid_data") or keys.get("valid_fraction")
+            keys = _without(keys, *_MULTIMODAL_KEYS, *["eval_every"] * (not has_validation))
+        if keys.get("clusters") and not self._config.clusters:
+            present = [cluster for cluster in keys["clusters"] if cluster in self._clusters()]
+            keys = _without(keys, "clusters") | ({} if set(present) == self._clusters() else {"clusters": present})
+        if keys.get("templates_per_task") and self._uses_every_template(keys["templates_per_task"]):
+            keys = _without(keys, "templates_per_task")
+        return keys
+
+    def _one_side(self, keys: Keys, is_text: bool) -> Keys:
+        """Drops the names of tasks and groups that a run on only text, or only multimodal tasks, would not know."""
+        text = {*self.whole.text_tasks, "text"}
+        kept = _without(keys, *_NAMING_KEYS)
+        for key in _NAMING_KEYS:
+            if names := [name for name in keys.get(key) or () if (name in text) == is_text]:
+                kept[key] = {name: keys[key][name] for name in names} if key == "weights" else names
+        return kept
+
+    @cached_property
+    def held_out(self) -> tuple[list[str] | None, Keys]:
+        """The tasks to evaluate (None for all), and what tells this test data from other data."""
+        config, files = self._config, files_for(self.data, ["test", "text_test"])
+        dataset = open_dataset(self.data, files, config.instructions, config.image_root, self.saved)
+        names = list(dataset.rows_by_task())
+        for _ in dataset:  # A bad row must not wait until the first run has trained.
+            pass
+        tasks = None
+        if any(map(is_paper_text_task, names)):
+            tasks = [*(name for name in names if not is_text_task(name)), PAPER_TEXT_TASKS]
+        wording = dataset.parser.instructions.to_save(names)
+        return tasks, {"rows": dataset.fingerprint, "instructions": [wording.get(name) for name in names]}

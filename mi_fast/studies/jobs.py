@@ -1,0 +1,30 @@
+"""A study's units of work. Each is one `mi-fast` command, with a folder named after all that decides its result."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+
+def digest(*facts: object) -> str:
+    return hashlib.sha256(json.dumps(facts, sort_keys=True, default=str).encode()).hexdigest()[:10]
+
+
+@dataclass(frozen=True)
+class Job:
+    command: str
+    output: Path
+    last_file: Path  # The command writes it last, so the job is done if it exists.
+    flags: Mapping[str, Any] = field(default_factory=dict)
+    recipe: Mapping[str, Any] | None = None  # For training.
+    steps: int | None = None
+
+    @property
+    def is_done(self) -> bool:
+        return self.last_file.exists()
+
+    @property
+    def arguments(self) -> list[str]:
+        return [self.command, *(f"--{flag}={value}" for flag, value in self.flags.items() if value is not None)]

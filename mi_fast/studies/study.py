@@ -1,0 +1,165 @@
+"""Runs a study: does the jobs that are missing, then writes the report."""
+
+import os
+import platform
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+import yaml
+
+from mi_fast.demo.data import make_demo_data
+from mi_fast.model.scratch import scratch_size
+from mi_fast.report.documents import STUDY_FILE, Entry, StudyFile
+from mi_fast.report.page import print_summary, write_report
+from mi_fast.runtime.console import print_table, say
+from mi_fast.runtime.devices import local_cores
+from mi_fast.runtime.errors import UserError
+from mi_fast.runtime.files import sole_user, write_json, write_text
+from mi_fast.studies import designs
+from mi_fast.studies.designs import Arm, Design
+from mi_fast.studies.jobs import Job
+from mi_fast.studies.planning import Effort, Planner
+from mi_fast.training.config import TrainConfig, read_config
+
+DEFAULT_OUTPUT = Path("runs/studies")
+DEFAULT_RECIPE = "multiinstruct"
+REPORT_FILE = "report.html"
+
+Plan = list[tuple[Arm, int, list[Job]]]
+
+
+@dataclass(frozen=True)
+class Study:
+    name: str
+    keys: Mapping[str, Any]
+    effort: Effort
+    recipe: str | None = None
+    seeds: Sequence[int] | None = None
+    sizes: Sequence[str] | None = None
+    scenes: int | None = None
+    probes: bool | None = None  # None: as the study's design has it.
+    command: str = ""
+
+
+def _settings(study: Study) -> TrainConfig:
+    """The keys that all runs share. Without `data`, they are for the demo's scenes."""
+    is_demo = "data" not in study.keys and study.recipe in (None, "demo", "demo.yaml")
+    config = read_config(
+        "demo" if is_demo else study.recipe or DEFAULT_RECIPE, {"output": DEFAULT_OUTPUT, **study.keys}
+    )
+    if config.data is None and not is_demo:
+        raise UserError("data is not set; add data=PATH, or drop --config to run on the demo's scenes")
+    if study.scenes and not is_demo:
+        raise UserError("--scenes sets the size of the demo's data, so it cannot go with data=")
+    if study.seeds and "seed" in study.keys:
+        raise UserError("give seed= or --seeds, not both")
+    return config
+
+
+def _design(study: Study, config: TrainConfig) -> Design:
+    if study.sizes and study.name != "sizes":
+        raise UserError("--sizes is for the study `sizes`")
+    design = designs.sizes(config.model, study.sizes) if study.name == "sizes" else designs.FIXED_DESIGNS[study.name]()
+    if fixed := [key for key in design.varied if key in study.keys]:
+        raise UserError(f"the study {study.name} sets {fixed[0]} for each run itself; drop that key")
+    if study.probes is None:
+        return design
+    return replace(design, analyses=design.analyses | {"probe"} if study.probes else design.analyses - {"probe"})
+
+
+def _on_demo_scenes(config: TrainConfig, scenes: int | None) -> TrainConfig:
+    say("No data is given, so this study runs at small scale, on the demo's generated scenes.")
+    folder = config.output.resolve() / (f"scenes-{scenes}" if scenes else "scenes")
+    return config.model_copy(update={"data": make_demo_data(folder, scenes) if scenes else make_demo_data(folder)})
+
+
+def _start_note(planner: Planner, arms: Sequence[Arm], config: TrainConfig) -> list[str]:
+    arm = next((arm for arm in arms if scratch_size(arm.model or config.model)), None)
+    if arm is None:
+        return []
+    tasks = planner.pretraining_tasks(planner.corpus(arm))
+    start = f"was pretrained on {', '.join(tasks)}, with one prompt each" if tasks else "has random weights"
+    return [f"The model is trained from scratch, not from OFA's released weights. The untuned model {start}."]
+
+
+def _plan(study: Study, design: Design, config: TrainConfig, planner: Planner) -> tuple[Plan, list[str]]:
+    """Also notes for the reader of the results."""
+    plan: Plan = []
+    notes = _start_note(planner, design.arms, config)
+    owners: dict[Path, str] = {}
+    for arm in design.arms:
+        if reason := arm.keys and planner.corpus(arm).why_impossible(arm.keys):
+            notes.append(f"{arm.label} is left out: {reason}.")
+            continue
+        # Released weights are the same under every seed.
+        is_seeded = arm.keys is not None or scratch_size(arm.model or config.model)
+        for seed in list(dict.fromkeys(study.seeds or [config.seed]))[: None if is_seeded else 1]:
+            plan.append((arm, seed, planner.jobs(arm, seed, design.analyses)))
+        if (owner := owners.setdefault(plan[-1][2][-1].output, arm.label)) != arm.label:
+            notes.append(f"On this data, “{arm.label}” is the same run as “{owner}”.")
+    if not any(arm.keys for arm, _, _ in plan):
+        raise UserError(f"the study has nothing to train. {notes[-1]}")
+    return plan, notes
+
+
+def _distinct_jobs(plan: Plan) -> list[tuple[str, int, Job]]:
+    jobs: dict[Path, tuple[str, int, Job]] = {}
+    for arm, seed, own in plan:
+        trainings = [job for job in own if job.recipe]
+        for job in own:
+            is_start = job in (trainings[:-1] if arm.keys else trainings)
+            jobs.setdefault(job.output, ("the start, from scratch" if is_start else arm.label, seed, job))
+    return list(jobs.values())
+
+
+def _print_jobs(jobs: Sequence[tuple[str, int, Job]], output: Path) -> None:
+    rows = [
+        [label, seed, job.command, job.steps, "done" if job.is_done else "to do", job.output.relative_to(output)]
+        for label, seed, job in jobs
+    ]
+    print_table(("for", "seed", "job", "steps", "state", "folder"), rows, f"Jobs in {output}")
+
+
+def _hardware(ranks: int) -> str:
+    if torch.cuda.device_count():
+        return f"{ranks} x {torch.cuda.get_device_name()}"
+    return f"{local_cores()} CPU cores ({platform.machine()})"
+
+
+def _entry(arm: Arm, seed: int, jobs: Sequence[Job], folder: Path) -> Entry:
+    # Of two training jobs, the later one is the arm's own.
+    folders = {job.command: os.path.relpath(job.output, folder) for job in jobs}
+    return Entry(arm.label, seed, list(folders.values()), arm.published, arm.point, arm.series)
+
+
+def run_study(study: Study, launch: Callable[[list[str]], None], *, dry_run: bool = False) -> None:
+    """`launch` runs the `mi-fast` command with those arguments."""
+    config = _settings(study)
+    design = _design(study, config)
+    if config.data is None:
+        config = _on_demo_scenes(config, study.scenes)
+    output, planner = config.output.resolve(), Planner(config, study.effort)
+    plan, notes = _plan(study, design, config, planner)
+    jobs = _distinct_jobs(plan)
+    for note in notes:
+        say(note)
+    _print_jobs(jobs, output)
+    if dry_run:
+        return
+    with sole_user(output):
+        planner.write_vocabularies()
+        missing = [(label, seed, job) for label, seed, job in jobs if not job.is_done]
+        for number, (label, seed, job) in enumerate(missing, 1):
+            say(f"Job {number} of {len(missing)}: {job.command} {label}, seed {seed}")
+            if job.recipe:
+                write_text(job.flags["config"], yaml.safe_dump(dict(job.recipe), sort_keys=False))
+            launch([*job.arguments, f"--gpus={study.effort.ranks}"])
+        folder = output / study.name
+        entries = [_entry(arm, seed, own, folder) for arm, seed, own in plan]
+        described = StudyFile(design.title, entries, design.axis, notes, study.command, _hardware(study.effort.ranks))
+        write_json(folder / STUDY_FILE, asdict(described))
+        print_summary(folder)
+        write_report([folder], folder / REPORT_FILE)
