@@ -95,14 +95,18 @@ def _expand_image(by_offset: Tensor) -> Tensor:
     return by_pairs.transpose(2, 3).reshape(heads, grid * grid, grid * grid)
 
 
-def _bucket_one_hot(reach: int, device: torch.device) -> Tensor:
-    """[2 * reach - 1, 511]: the text table's row for each distance."""
-    distance = torch.arange(1 - reach, reach, device=device)
+def text_bucket(distance: Tensor) -> Tensor:
+    """The text table's row for each query - key."""
     middle = TEXT_TABLE_ROWS // 2
     share = (distance.abs().double() / EXACT_DISTANCE).log() / math.log(FARTHEST_DISTANCE / EXACT_DISTANCE)
     far = (EXACT_DISTANCE + (share * (middle - EXACT_DISTANCE)).ceil()).clamp(0, middle).long()
-    row = middle + torch.where(distance.abs() <= EXACT_DISTANCE, distance, distance.sign() * far)
-    return row[:, None] == torch.arange(TEXT_TABLE_ROWS, device=device)
+    return middle + torch.where(distance.abs() <= EXACT_DISTANCE, distance, distance.sign() * far)
+
+
+def _bucket_one_hot(reach: int, device: torch.device) -> Tensor:
+    """[2 * reach - 1, 511]: the text table's row for each distance."""
+    rows = text_bucket(torch.arange(1 - reach, reach, device=device))
+    return rows[:, None] == torch.arange(TEXT_TABLE_ROWS, device=device)
 
 
 def _offset_one_hot(grid: int, device: torch.device) -> Tensor:

@@ -1,5 +1,6 @@
-"""`export` and `vq`."""
+"""`export`, `vq` and `doctor`."""
 
+import os
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -29,6 +30,28 @@ def export(
 
     bundle = read_model(model, tokenizer).overridden(image_size=image_size, bin_span=bin_span)
     export_model(bundle, output, hugging_face=layout == "huggingface")
+
+
+@app.command()
+def doctor(
+    gpus: Annotated[int | None, Option(min=2, help="Also compare a step on this many ranks with one rank's.")] = None,
+) -> None:
+    """Show versions and back ends, and check each kernel on this machine."""
+    from mi_fast.runtime.console import print_table, say
+    from mi_fast.runtime.devices import local_device
+
+    device = local_device()
+    if device.type == "cpu":
+        os.environ["TRITON_INTERPRET"] = "1"  # Triton reads it when it is imported.
+
+    from mi_fast.doctor import checks
+
+    say("Checking...")
+    findings = [*checks.versions(), *checks.hardware(device), *checks.image_decoder(device), *checks.kernels(device)]
+    findings += checks.ranks_agree(gpus) if gpus else ()
+    print_table(("check", "state", "detail"), findings)
+    if any(finding.state == "FAILED" for finding in findings):
+        raise typer.Exit(1)
 
 
 @vq.command()

@@ -51,7 +51,7 @@ def _stamp(status: os.stat_result) -> tuple[int, int]:
 
 
 class Dataset:
-    """Plain JSONL is read in place. Other formats, and MultiInstruct's own rows, are converted into a temporary file."""
+    """Plain JSONL is read in place. Other formats, and MultiInstruct's own rows, go into a temporary file."""
 
     def __init__(self, paths: Sequence[Path], parser: RowParser, report: Report = fail) -> None:
         self.parser, self.files = parser, list[_File]()

@@ -70,7 +70,7 @@ class DaliDecoder(PillowDecoder):
         threads = min(local_cores(), _DALI_THREADS)
         pipeline = Pipeline(_DALI_BATCH, threads, self.device.index if on_gpu else None, prefetch_queue_depth=1)
         with pipeline:
-            files = fn.external_source(name="files", dtype=types.UINT8)
+            files = fn.external_source(name="files", dtype=types.DALIDataType.UINT8)
             images = fn.decoders.image(
                 files,
                 device="mixed" if on_gpu else "cpu",
@@ -78,7 +78,9 @@ class DaliDecoder(PillowDecoder):
                 jpeg_fancy_upsampling=True,  # As libjpeg, and so Pillow, restores colour.
             )
             size = self.side, self.side
-            pipeline.set_outputs(fn.resize(images, size=size, interp_type=types.INTERP_CUBIC, antialias=True))
+            pipeline.set_outputs(
+                fn.resize(images, size=size, interp_type=types.DALIInterpType.INTERP_CUBIC, antialias=True)
+            )
         pipeline.build()
         return pipeline
 

@@ -78,7 +78,7 @@ def parse_line(line: bytes) -> Record:
     except RecursionError:
         raise UserError("the row is nested too deeply") from None
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        if isinstance(error, UnicodeDecodeError) or b"\0" in line:
+        if isinstance(error, UnicodeDecodeError) or "UTF-8" in str(error) or b"\0" in line:
             raise UserError("not UTF-8 text; save the file as UTF-8") from None
         advice = "write null for NaN" if b"NaN" in line else "each line holds one whole object, with double quotes"
         raise UserError(f"not valid JSON ({str(error).removeprefix('JSON is malformed: ')}); {advice}") from None

@@ -11,6 +11,8 @@ from mi_fast.tokens.vocabulary import BOS, PAD
 
 Ids = Sequence[int]
 
+_LEAST_WASTE, _MOST_WASTE = 0.04, 0.3
+
 
 class Example(NamedTuple):
     prompt: Ids
@@ -57,8 +59,6 @@ def power_of_two(count: int, least: int) -> int:
 class Buckets:
     """Reuses an earlier shape where that wastes little work, so that a run needs few graphs."""
 
-    TOLERATED_WASTE = 0.05
-
     def __init__(self, patches: int, samples: int, limit: int) -> None:
         self._patches, self._samples, self._limit = patches, samples, limit
         self.shapes: list[Shape] = []
@@ -81,10 +81,12 @@ class Buckets:
             longest_target=power_of_two(needed.longest_target, 8),
         )
         best = min((shape for shape in self.shapes if shape.covering(needed) == shape), key=self._cost, default=None)
-        is_full = len(self.shapes) >= self._limit
-        if best and self._cost(best) <= self._cost(rounded) * (1 + self.TOLERATED_WASTE * (5 if is_full else 1)):
+        used = len(self.shapes) / self._limit
+        # Rare shapes are not worth one of the last graphs, and running without a graph costs more than padding does.
+        tolerated = _LEAST_WASTE + (_MOST_WASTE - _LEAST_WASTE) * used**3
+        if best and self._cost(best) <= self._cost(rounded) * (1 + tolerated):
             return best
-        if not is_full:
+        if used < 1:
             self.shapes.append(rounded)
         return rounded
 

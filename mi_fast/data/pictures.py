@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, ImageFile
 
 from mi_fast.runtime.errors import UserError
 
@@ -60,16 +60,19 @@ def _reading(path: str) -> Iterator[None]:
         raise ImageError(f"image {path}: {getattr(error, 'strerror', None) or error}") from None
 
 
-def _open(data: bytes) -> Image.Image:
+def _open(data: bytes) -> ImageFile.ImageFile:
     return Image.open(io.BytesIO(data), formats=_FORMATS)
 
 
-def _orientation(image: Image.Image) -> int:
-    # Pillow turns a TIFF itself, and would decode a whole PNG to look for EXIF data after the pixels.
-    if image.format == "TIFF" or (image.format == "PNG" and not {"exif", "Raw profile type exif"} & image.info.keys()):
+def _turn_needed(image: Image.Image, upright: bool) -> int:
+    # Pillow would decode a whole PNG to look for EXIF data after the pixels.
+    if image.format == "PNG" and not {"exif", "Raw profile type exif"} & image.info.keys():
         return 1
-    orientation = image.getexif().get(ExifTags.Base.Orientation)
-    return orientation if orientation in TURNS else 1
+    is_turned = image.format == "TIFF"  # Pillow turns these itself.
+    orientation = image.getexif().get(ExifTags.Base.Orientation) if upright != is_turned else 1
+    if orientation not in TURNS:
+        return 1
+    return {6: 8, 8: 6}.get(orientation, orientation) if is_turned else orientation  # The others undo themselves.
 
 
 def open_picture(path: str, upright: bool = True) -> Picture:
@@ -83,7 +86,7 @@ def open_picture(path: str, upright: bool = True) -> Picture:
         width, height = image.size
         if width * height > MAX_PIXELS:
             raise ValueError(f"{width} x {height} pixels, and the limit is {MAX_PIXELS // 10**6} million")
-        orientation = _orientation(image) if upright else 1
+        orientation = _turn_needed(image, upright)
         is_plain = (
             image.format in _ENDINGS
             and data.endswith(_ENDINGS[image.format])
@@ -109,7 +112,7 @@ def _eight_bit(image: Image.Image) -> Image.Image:
 def decode_picture(picture: Picture) -> Image.Image:
     """RGB and turned; the first frame of an animation; transparent parts on white."""
     with _reading(picture.path):
-        image = _open(picture.data)
+        image: Image.Image = _open(picture.data)
         image.load()
         if image.mode.startswith(("I", "F")):
             image = _eight_bit(image)

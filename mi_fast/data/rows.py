@@ -9,7 +9,7 @@ from typing import Any
 
 from mi_fast.benchmark.registry import TASKS, TaskSpec
 from mi_fast.data.instructions import Instructions, checked_templates, task_name_template
-from mi_fast.runtime.errors import UserError, brief, suggestion
+from mi_fast.runtime.errors import UserError, brief, misspelling, suggestion
 from mi_fast.tokens.geometry import Box
 from mi_fast.tokens.templates import OPTIONS, RESERVED_KEYS, Template
 from mi_fast.tokens.values import Value, parse_value, scalar_text
@@ -86,7 +86,7 @@ def _check_keys(keys: tuple[str, ...], templates: tuple[Template, ...]) -> tuple
     for slot in slots:
         if slot not in keys:
             name = "OPTION" if slot == OPTIONS else slot.upper()
-            close = suggestion(slot, unused).replace("did you mean", "is it misspelt as")
+            close = misspelling(slot, unused)
             raise UserError(f"the instruction has the slot <{name}>, and the row has no {slot!r}{close}")
     for key in unused:
         if hint := suggestion(key, set(_OPTIONAL_KEYS).difference(keys), cutoff=0.82):

@@ -59,7 +59,7 @@ def rank_options(
     model = decoder.model
     chunks = [c for i, options in enumerate(options_of_samples) for c in _chunks(i, options, nodes_per_pass)]
     logprobs = [np.empty(len(options)) for options in options_of_samples]
-    for group in _passes(chunks, nodes_per_pass, model.size.head_width):
+    for group in _passes(chunks, nodes_per_pass, model.absorbed_queries):
         options = [[options_of_samples[chunk.sample][index] for index in chunk.options] for chunk in group]
         tries = Tries.build(options, memory.states.device)
         states = decoder.node_states(memory.select([chunk.sample for chunk in group]), tries, codes)

@@ -43,7 +43,7 @@ class TreeDecoder:
             return tree_attention(qkv[:, 0], qkv[:, 1:], tries.paths, bias, model.size.scale)
 
         nodes = Segments(tries.starts, None, tries.most_nodes)
-        context = cross_context(memory, cross_bias, tries.node_depths, nodes, model.size.head_width)
+        context = cross_context(memory, cross_bias, tries.node_depths, nodes, model.absorbed_queries)
         return model.decoder(model.embed(tries.node_tokens), codes, attend, context)
 
     def empty_pool(self, rows: int) -> Tensor:

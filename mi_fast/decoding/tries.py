@@ -10,7 +10,7 @@ from mi_fast import _native
 from mi_fast.runtime.batch import to_device
 from mi_fast.tokens.vocabulary import BOS, EOS
 
-Options = Sequence[Sequence[int]]
+Options = Sequence[list[int]]
 
 
 class Tries(NamedTuple):

@@ -126,7 +126,9 @@ class Evaluation:
     def requests(self, rows: np.ndarray, predictor: Predictor, decoding: Decoding) -> Iterator[Request]:
         limits = {}
         for task, survey in self._surveys.items():
-            longest = len(predictor.codec.vocabulary.encode(survey.longest_text)) + 4 * survey.most_boxes
+            longest = (
+                len(predictor.codec.vocabulary.encode(survey.longest_text[: 16 * MAX_TOKENS])) + 4 * survey.most_boxes
+            )
             usual = TASKS[task].max_tokens if task in TASKS else _LEAST_TOKEN_LIMIT
             limits[task] = decoding.max_tokens or min(max(usual, 2 * longest), MAX_TOKENS)
         for index in rows.tolist():

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 from mi_fast.benchmark.registry import TASKS
 from mi_fast.data.formats import Record, records
 from mi_fast.data.rows import METRICS, answer_kind, default_metric, task_of
-from mi_fast.runtime.errors import UserError, brief, located, suggestion
-from mi_fast.tokens.values import Value, parse_value, scalar_text
+from mi_fast.runtime.errors import UserError, brief, located, misspelling
+from mi_fast.tokens.values import Value, is_box, parse_value, scalar_text
 
 MAX_INSTRUCTIONS = 1000
 
@@ -29,9 +29,7 @@ class Prediction(NamedTuple):
 
 def _required(record: Record, key: str) -> Any:
     if record.get(key) is None:
-        raise UserError(
-            f"the line has no {key!r}{suggestion(key, record).replace('did you mean', 'is it misspelt as')}"
-        )
+        raise UserError(f"the line has no {key!r}{misspelling(key, record.keys() - {key})}")
     return record[key]
 
 
@@ -54,11 +52,10 @@ def _parse(record: Record, place: str, has_empty_cells: bool) -> Prediction:
     metric = record.get("metric") or default_metric(TASKS.get(task), answer_kind(references), bool(options))
     if metric not in METRICS:
         raise UserError(f"metric is one of {', '.join(METRICS)}, not {brief(metric)}")
+    answer = record.get("prediction", "") if has_empty_cells else _required(record, "prediction")
     with located("prediction"):
-        value = parse_value(record.get("prediction", "") if has_empty_cells else _required(record, "prediction"))
-        ranked = None if record.get("ranked") is None else parse_value(record["ranked"])
-    wants_boxes = metric.startswith("box") or (value.kind == "box" and len(references) == 4)
-    if wants_boxes and answer_kind(references) == "text":
+        value, ranked = parse_value(answer), None if record.get("ranked") is None else parse_value(record["ranked"])
+    if (value.boxes and is_box(written)) or (metric.startswith("box") and answer_kind(references) == "text"):
         raise UserError(
             f"references is a list of right answers, so one box is [[x0, y0, x1, y1]], not {brief(written)}"
         )

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 PATCH_PX = 16
-MAX_GRID = 42  # The side of the image position tables.
 CODE_PX = 8
 
 

@@ -9,7 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from mi_fast.model.architecture import CODE_PX, MAX_GRID, PATCH_PX, Settings
+from mi_fast.kernels.position_bias import MAX_GRID
+from mi_fast.model.architecture import CODE_PX, PATCH_PX, Settings
 from mi_fast.model.layouts import from_fairseq, to_fairseq
 from mi_fast.model.ofa import OFA
 from mi_fast.runtime.errors import UserError

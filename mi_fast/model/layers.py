@@ -14,9 +14,9 @@ from torch.utils.checkpoint import checkpoint
 
 from mi_fast.kernels.fp8_linear import fp8_linear
 from mi_fast.kernels.gelu_norm import gelu_norm
-from mi_fast.kernels.position_bias import IMAGE_TABLE_ROWS, TEXT_TABLE_ROWS
+from mi_fast.kernels.position_bias import IMAGE_TABLE_ROWS, MAX_GRID, TEXT_TABLE_ROWS
 from mi_fast.kernels.residual_norm import residual_norm
-from mi_fast.model.architecture import MAX_GRID, Architecture
+from mi_fast.model.architecture import Architecture
 
 TEXT_POSITIONS = 1026
 

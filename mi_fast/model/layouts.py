@@ -7,8 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from mi_fast.kernels.position_bias import _bucket_one_hot
-from mi_fast.model.architecture import MAX_GRID
+from mi_fast.kernels.position_bias import MAX_GRID, text_bucket
 from mi_fast.model.layers import pad_rows
 from mi_fast.runtime.errors import UserError
 
@@ -41,14 +40,14 @@ _FAIRSEQ_TO_HUGGING_FACE = {
 def _fairseq_names(name: str) -> list[str]:
     """Several names for a tensor that stacks several projections."""
     for pattern, replacement in _MODULE_TO_FAIRSEQ:
-        name = re.sub(pattern, replacement, name)  # type: ignore[call-overload]
+        name = re.sub(pattern, replacement, name)
     stacked = re.search(r"\.(qkv|kv)_proj\.", name)
     return [name.replace(stacked[0], f".{letter}_proj.") for letter in stacked[1]] if stacked else [name]
 
 
 def to_fairseq(tensors: Mapping[str, Tensor], vocabulary_size: int) -> dict[str, Tensor]:
     """Weights, gradients or moments by module name, to views of them by fairseq name."""
-    renamed = {}
+    renamed: dict[str, Tensor] = {}
     for name, tensor in tensors.items():
         names = _fairseq_names(name)
         if name.endswith(".kernel"):
@@ -94,9 +93,7 @@ def to_hugging_face(weights: Mapping[str, Tensor], code_grid: int) -> dict[str, 
     image_buckets = torch.nn.functional.pad(dy * offsets + dx, (1, 0, 1, 0))
     image_buckets[0], image_buckets[:, 0], image_buckets[0, 0] = offsets**2, offsets**2 + 1, offsets**2 + 2
     for side in ("encoder", "decoder"):
-        tensors[f"{side}.token_rp_bucket"] = (
-            _bucket_one_hot(1024, text.device).int().argmax(1)[text[:, None] - text + 1023]
-        )
+        tensors[f"{side}.token_rp_bucket"] = text_bucket(text[:, None] - text)
         tensors[f"{side}.image_rp_bucket"] = image_buckets
     ids = [0, *(row * MAX_GRID + column + 1 for row in range(code_grid) for column in range(code_grid))]
     tensors["decoder.image_position_idx"] = torch.tensor(ids + [1024] * (1025 - len(ids)))

@@ -28,6 +28,7 @@ class OFA(nn.Module):
         super().__init__()
         size = self.size = settings.architecture
         self.code_grid, self.vocabulary_size = settings.code_grid, vocabulary_size
+        self.absorbed_queries = size.head_width  # The most for which absorbed cross-attention is cheaper.
         rows = -(-vocabulary_size // VOCABULARY_ALIGNMENT) * VOCABULARY_ALIGNMENT
         self.embed_tokens = nn.Parameter(torch.empty(rows, size.width))
         self.resnet = ResNet(size.resnet_blocks, size.resnet_width)
@@ -77,7 +78,7 @@ class OFA(nn.Module):
         def attend(layer: DecoderLayer, qkv: Tensor) -> Tensor:
             return self_attention(qkv, layer.bias(absolute, space), segments, self.size.scale, causal=True)
 
-        context = cross_context(memory, cross_bias, positions, segments, self.size.head_width)
+        context = cross_context(memory, cross_bias, positions, segments, self.absorbed_queries)
         return self.decoder(self.embed(targets.ids), is_code, attend, context)
 
     def forward(self, batch: Batch, label_smoothing: float) -> Tensor:

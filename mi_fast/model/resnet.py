@@ -56,8 +56,10 @@ class Bottleneck(nn.Module):
         self.downsample = ConvNorm(inputs, 4 * width, 1, stride) if inputs != 4 * width else None
 
     def forward(self, x: Tensor, affines: Affines) -> Tensor:
-        branch = conv_epilogue(*self.unit1(x, affines), None)
-        branch = conv_epilogue(*self.unit2(branch, affines), None)
+        branch = x
+        for unit in (self.unit1, self.unit2):
+            branch, shift = unit(branch, affines)
+            branch = conv_epilogue(branch, shift, None)
         branch, shift = self.unit3(branch, affines)
         if self.downsample is not None:
             x, residual_shift = self.downsample(x, affines)

@@ -1,8 +1,12 @@
 """The error that users see, and the wording that its messages share."""
 
+import reprlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
+
+_shallow = reprlib.Repr()  # YAML aliases can make a value whose full repr would never end.
+_shallow.maxlevel = 3
 
 
 class UserError(Exception):
@@ -25,7 +29,12 @@ def suggestion(name: str, known: Iterable[str], cutoff: float = 0.7) -> str:
     return f"; did you mean {spellings[close[0]]!r}?" if close else ""
 
 
+def misspelling(name: str, written: Iterable[str]) -> str:
+    """The reverse of `suggestion`: a clause that names what was written in place of a missing `name`."""
+    return suggestion(name, written).replace("did you mean", "is it misspelt as", 1)
+
+
 def brief(value: object, limit: int = 60) -> str:
     """`repr`, short enough for a one-line message."""
-    text = repr(value)
+    text = repr(value[:limit]) if isinstance(value, str) else _shallow.repr(value)
     return text if len(text) <= limit else f"{text[: limit - 3]}..."

@@ -14,6 +14,7 @@ import yaml
 from mi_fast.runtime.errors import UserError
 
 MAX_YAML_BYTES = 16 << 20
+MAX_YAML_DEPTH = 32
 LOCK_FILE = ".lock"
 
 
@@ -89,18 +90,31 @@ class _StrictLoader(yaml.CSafeLoader):
         seen = set()
         for key, _ in node.value:
             if isinstance(key, yaml.ScalarNode):
+                if key.value == "<<":  # Nested merges grow exponentially.
+                    raise yaml.MarkedYAMLError(problem="merge keys are not supported", problem_mark=key.start_mark)
                 if key.value in seen:
                     raise yaml.MarkedYAMLError(problem=f"{key.value!r} is given twice", problem_mark=key.start_mark)
                 seen.add(key.value)
         return super().construct_mapping(node, deep)
 
 
+def _check_depth(content: bytes) -> None:
+    """The C loader recurses without a limit, and would crash the process."""
+    depth = 0
+    for event in yaml.parse(content, yaml.CSafeLoader):
+        depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+        if depth > MAX_YAML_DEPTH:
+            raise yaml.MarkedYAMLError(problem=f"nested over {MAX_YAML_DEPTH} deep", problem_mark=event.start_mark)
+
+
 def read_yaml(path: Path) -> tuple[dict[str, Any], dict[str, str]]:
     """A YAML mapping, and the `file:line` of each of its keys."""
     if path.stat().st_size > MAX_YAML_BYTES:
         raise UserError(f"{path}: larger than the limit of {MAX_YAML_BYTES >> 20} MB for a YAML file")
-    loader = _StrictLoader(path.read_bytes())
+    content = path.read_bytes()
+    loader = _StrictLoader(content)
     try:
+        _check_depth(content)
         root = loader.get_single_node()
         if root is None:
             return {}, {}

@@ -16,7 +16,9 @@ from mi_fast.tokens.vocabulary import BOS, EOS, UNK, Vocabulary
 
 MAX_TEXT_TOKENS = 1024  # The length of OFA's position tables.
 _NEVER_CUT = ("definition",)  # A Natural Instructions task's definition is its instruction.
-_LONGEST_TOKEN_CHARS = 256
+# No token is longer than 256 characters, so text past these bounds could never fit, and is not tokenized.
+_FIELD_CHARS = 256 * MAX_TEXT_TOKENS
+_FAR_TOO_MANY_CHARS, _FAR_TOO_MANY_TOKENS = 2 * _FIELD_CHARS, 16 * MAX_TEXT_TOKENS
 _SHORT_CHARS = 64
 
 Pieces = list[Part | None]  # None ends a run of text, so that BPE merges nothing across it.
@@ -82,8 +84,11 @@ class Codec:
         box_bins = iter(self.grid.bin(boxes, size) if boxes else ())
         ids: list[int] = []
         for run in runs:
+            if len(ids) > _FAR_TOO_MANY_TOKENS:
+                break
             if isinstance(run, str):
-                ids += self._encode_short(run) if len(run) <= _SHORT_CHARS else self.vocabulary.encode(run)
+                encode = self._encode_short if len(run) <= _SHORT_CHARS else self.vocabulary.encode
+                ids += encode(run[:_FAR_TOO_MANY_CHARS])
             elif isinstance(run, Box):
                 ids += (self.vocabulary.first_bin + index for index in next(box_bins))
             else:
@@ -101,7 +106,7 @@ class Codec:
         """A prompt that is too long loses the end of its longest text fields."""
         limit = self.max_prompt_tokens
         texts = {
-            name: text[: limit * _LONGEST_TOKEN_CHARS]  # Whatever follows could not fit, and is slow to tokenize.
+            name: text[:_FIELD_CHARS]
             for name in template.slots
             if name in fields and name not in _NEVER_CUT and fields[name].kind == "text"
             if isinstance(text := fields[name].parts[0], str)
@@ -115,7 +120,7 @@ class Codec:
                 return ids
             if not any(texts.values()):
                 raise UserError(
-                    f"the instruction, options and boxes take {len(ids):,} tokens, and a prompt holds {limit:,}; "
+                    f"the instruction, options and boxes alone are too long: a prompt holds {limit:,} tokens; "
                     "options can be ranked without being shown, by leaving <OPTION> out of the instruction"
                 )
             texts, was_cut = self._shortened(texts, template, len(ids) - limit), True
@@ -138,7 +143,7 @@ class Codec:
     def option(self, value: Value, size: Size) -> list[int]:
         ids = self.answer(value, size)
         if len(ids) > MAX_TEXT_TOKENS and value.kind != "image":
-            raise UserError(f"an option takes {len(ids):,} tokens, and the limit is {MAX_TEXT_TOKENS:,}")
+            raise UserError(f"an option is longer than the limit of {MAX_TEXT_TOKENS:,} tokens")
         return ids
 
     def target(self, value: Value, size: Size) -> list[int]:

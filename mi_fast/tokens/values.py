@@ -53,7 +53,7 @@ def _is_number(raw: object) -> bool:
     return isinstance(raw, int | float) and not isinstance(raw, bool)
 
 
-def _is_box(raw: object) -> bool:
+def is_box(raw: object) -> bool:
     return isinstance(raw, list | tuple) and len(raw) == 4 and all(map(_is_number, raw))
 
 
@@ -80,7 +80,7 @@ def parse_value(
     """`make_box` converts and checks each box; `find_image` resolves each path."""
 
     def part_of(item: Any) -> Part | None:
-        if _is_box(item):
+        if is_box(item):
             return make_box(Box(*map(_finite, item)))
         if isinstance(item, dict) and item.keys() == {"image"} and isinstance(item["image"], str | os.PathLike):
             return ImageCodes(find_image(str(item["image"])))

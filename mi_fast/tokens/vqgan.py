@@ -78,6 +78,8 @@ class VQGAN(nn.Module):
     def encode(self, images: Tensor) -> Tensor:
         """[images, 3, height, width] in [-1, 1] to int32 codes [images, rows, columns]."""
         latents = self.latents(images).permute(0, 2, 3, 1)
+        weight: Tensor
+        offsets: Tensor
         if "proj" in self.quantize:
             weight, offsets = (
                 self.get_parameter("quantize.proj.weight").flatten(1),

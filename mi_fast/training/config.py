@@ -104,9 +104,19 @@ class TrainConfig(BaseModel):
 
 
 # These change how a run is carried out or watched, and not what it learns. The data is compared by its content.
-FREE_ON_RESUME = frozenset(
-    ["output", "data", "text_data", "image_root", "instructions", "micro_batch", "activation_checkpointing", "cuda_graphs", "kernels", "decoder", "valid_data", "valid_rows_per_task", "eval_every", "log_every", "save_every", "save_minutes", "keep_checkpoints", "allow_changes"]
-)
+FREE_ON_RESUME = frozenset({
+    "output", "data", "text_data", "image_root", "instructions", "micro_batch", "activation_checkpointing",
+    "cuda_graphs", "kernels", "decoder", "valid_data", "valid_rows_per_task", "eval_every", "log_every", "save_every",
+    "save_minutes", "keep_checkpoints", "allow_changes",
+})  # fmt: skip
+_KNOWN_ELSEWHERE = {
+    "learning_rate": "lr",
+    "num_train_epochs": "epochs",
+    "max_grad_norm": "clip_norm",
+    "per_device_train_batch_size": "micro_batch",
+    "gradient_checkpointing": "activation_checkpointing",
+    "model_name_or_path": "model",
+}
 SCRATCH_ONLY = ("bpe_size", "bins")
 _EITHER_OR = (("steps", "epochs"), ("text_steps", "text_epochs"), ("valid_data", "valid_fraction"))
 
@@ -133,15 +143,19 @@ def parse_overrides(overrides: Sequence[str]) -> dict[str, Any]:
         except yaml.YAMLError:
             raise UserError(f"{override}: not a valid list or mapping") from None
         key, _, entry = key.partition(".")
-        values[key] = values.get(key, {}) | {entry: value} if entry else value
+        earlier = values.get(key)
+        values[key] = (earlier if isinstance(earlier, dict) else {}) | {entry: value} if entry else value
     return values
 
 
 def checked_config(values: Mapping[str, Any], places: Mapping[str, str]) -> TrainConfig:
     """`places` says where each key was written."""
-    for key in values:
+    for key, value in values.items():
         if key not in TrainConfig.model_fields:
-            raise UserError(f"{places[key]}: unknown key {key!r}{suggestion(key, TrainConfig.model_fields, 0.6)}")
+            hint = suggestion(_KNOWN_ELSEWHERE.get(key, key), TrainConfig.model_fields, 0.6)
+            raise UserError(f"{places[key]}: unknown key {key!r}{hint}")
+        if isinstance(value, bool) and TrainConfig.model_fields[key].annotation is not bool:
+            raise UserError(f"{places[key]}: {key} is {value}, and it is not a switch")
     try:
         return TrainConfig(**values)
     except ValidationError as error:

@@ -2,7 +2,9 @@
 
 import inspect
 import logging
+import math
 import os
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -41,6 +43,7 @@ def import_deepspeed(device: torch.device) -> Any:
     import deepspeed
 
     deepspeed.utils.logger.setLevel(logging.ERROR)
+    warnings.filterwarnings("ignore", r"`torch\.distributed\.\w+` is deprecated", FutureWarning)  # Its calls, not ours.
     # On a CPU it would compile a shared-memory extension for a minute, and leave its segments behind.
     deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
     return deepspeed
@@ -57,6 +60,8 @@ class Engine(ABC):
         self._initial = {name: parameter.data for name, parameter in model.named_parameters()}
         self._frozen = {name: weight for name, weight in self._initial.items() if name not in self.trained}
         model.cast(ranks.device, DTYPES[config.precision])
+        # Here DeepSpeed calls the bare optimizer, and would take a step that is not finite.
+        self._is_unwrapped = plan.stage == 0 and config.precision == "fp32"
         # DeepSpeed's own clipping and overflow check take several passes over the gradient, and wait for the device.
         self._clips_in_optimizer = (
             plan.stage in (1, 2)
@@ -81,12 +86,11 @@ class Engine(ABC):
             **extra,
             "train_micro_batch_size_per_gpu": 1,
             "gradient_accumulation_steps": 1,
-            "gradient_clipping": config.clip_norm,
+            "gradient_clipping": 0.0 if self._clips_in_optimizer or self._is_unwrapped else config.clip_norm,
             "zero_allow_untested_optimizer": True,
             "zero_force_ds_cpu_optimizer": False,  # torch's fused CPU Adam needs no compiler.
         }
         if self._clips_in_optimizer:
-            engine_config["gradient_clipping"] = 0.0
             engine_config["bf16"] = {"check_grad_overflow": False} | engine_config["bf16"]
             engine_config["zero_optimization"] = {"compute_grad_norm": False} | engine_config["zero_optimization"]
         try:
@@ -135,19 +139,25 @@ class Engine(ABC):
             loss, square = self._summed(loss, _squared_norm(part for group in gradients for part in group))
             norm = square.sqrt()
             skipped = self.optimizer.found_inf = (~norm.isfinite()).float()
-            if self.config.clip_norm:
-                self.optimizer.grad_scale = ((norm + 1e-6) / self.config.clip_norm).clamp(min=1)
+            self.optimizer.grad_scale = self._clip_divisor(norm)
             self.engine.step()
             return torch.stack([loss / tokens, norm, skipped])
         (loss,) = self._summed(loss)
-        if self.engine.optimizer is self.optimizer:  # ZeRO-0 in fp32, where DeepSpeed looks at nothing.
-            size = float(_squared_norm(p.grad for p in self.engine.parameters()).sqrt())
-            overflow = not size < float("inf")
-            self.engine.zero_grad() if overflow else self.engine.step()
+        if self._is_unwrapped:
+            gradients = [parameter.grad for parameter in self.engine.parameters()]
+            size = float(_squared_norm(gradients).sqrt())
+            if overflow := not math.isfinite(size):
+                self.engine.zero_grad()
+            else:
+                torch._foreach_div_(gradients, self._clip_divisor(torch.tensor(size)).item())
+                self.engine.step()
         else:
             self.engine.step()
             overflow, size = bool(self.engine.optimizer.overflow), float(self.engine.get_global_grad_norm() or 0)
         return torch.stack([loss / tokens, loss.new_tensor(size), loss.new_tensor(overflow)])
+
+    def _clip_divisor(self, norm: Tensor) -> Tensor:
+        return ((norm + 1e-6) / (self.config.clip_norm or math.inf)).clamp(min=1)
 
     def _summed(self, *numbers: Tensor) -> Tensor:
         stacked = torch.stack([number.float() for number in numbers])
@@ -168,7 +178,7 @@ class Engine(ABC):
         return {name: value for name in _SCALER_FIELDS if (value := getattr(self._scaler, name, None)) is not None}
 
     def _held(self, is_moment: bool) -> dict[str, Tensor]:
-        state = next(iter(self.optimizer.state.values()), {})
+        state: dict[str, Tensor | None] = next(iter(self.optimizer.state.values()), {})
         return {key: value for key, value in state.items() if value is not None and bool(value.ndim) == is_moment}
 
     def _gathered(self, shard: Tensor, size: int) -> Tensor:

@@ -79,7 +79,7 @@ class FlatEngine(Engine):
         pairs = list(zip(self._gradient_views.values(), gradients))
         # One tensor with other strides would send the whole list down the slow path, a kernel for each.
         used = [(view, gradient.contiguous()) for view, gradient in pairs if gradient is not None]
-        torch._foreach_copy_(*map(list, zip(*used)))
+        torch._foreach_copy_([view for view, _ in used], [gradient for _, gradient in used])
         if unused := [view for view, gradient in pairs if gradient is None]:
             torch._foreach_zero_(unused)
         return loss.detach()

@@ -53,8 +53,12 @@ class MetricsLog:
         joins = bool(self._lines) and self._lines[-1]["step"] == step
         self._lines.append((self._lines.pop() if joins else {"step": step}) | dict(metrics))
         self._is_behind = not self._attempt(METRICS_FILE, self._rewrite if joins or self._is_behind else self._append)
-        present = {name: value for name, value in metrics.items() if value is not None}
-        self._attempt("TensorBoard", lambda: [self._events.add_scalar(*scalar, step) for scalar in present.items()])
+        self._attempt("TensorBoard", lambda: self._add_events(step, metrics))
+
+    def _add_events(self, step: int, metrics: Metrics) -> None:
+        for name, value in metrics.items():
+            if value is not None:
+                self._events.add_scalar(name, value, step)
 
     def close(self) -> None:
         self._attempt("TensorBoard", self._events.close)

@@ -21,10 +21,13 @@ class PartitionedEngine(Engine):
 
     def __init__(self, model: OFA, config: TrainConfig, plan: DeepSpeedPlan, ranks: Ranks) -> None:
         super().__init__(model, config, plan, ranks)
-        # These hand their children's weights straight to fused ops, so each is gathered as a whole.
+        model.absorbed_queries = 0  # Ranks must take the same path, whatever the lengths of their targets.
+        # These hand their children's weights straight to fused ops. DeepSpeed's "leaf modules" are not used for that:
+        # where no input needs a gradient, as in the ResNet, they reduce the gradients before those exist.
         for module in model.modules():
             if isinstance(module, Layer | ResNet | Positions | DecoderInputs | FinalNorm):
-                self.deepspeed.utils.set_z3_leaf_module(module, True)
+                for parameter in (parameter for child in module.children() for parameter in child.parameters()):
+                    self.deepspeed.zero.register_external_parameter(module, parameter)
         groups = [[p for p in self.trained.values() if (p.ndim > 1) == decayed] for decayed in (True, False)]
         extra = {"managed_gradient_accumulation": False, "data_types": {"grad_accum_dtype": "fp32"}}
         self._initialize(model, groups, extra)

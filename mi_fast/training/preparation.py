@@ -32,7 +32,7 @@ from mi_fast.training.engine import Engine
 from mi_fast.training.flat_engine import FlatEngine
 from mi_fast.training.partitioned_engine import PartitionedEngine
 
-GRAPH_LIMIT = 24
+GRAPH_LIMIT = 40
 _DEFAULT_MICRO_BATCH = {"cuda": 32, "cpu": 8}
 _DEFAULT_BPE_SIZE = 8000
 _BPE_ROWS, _ROWS_ENCODED_AHEAD, _CALIBRATION_ROWS = 50_000, 2000, 32

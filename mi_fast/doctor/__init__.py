@@ -1,0 +1,1 @@
+"""Checks this installation on this machine."""

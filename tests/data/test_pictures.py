@@ -1,0 +1,154 @@
+"""Every image gives the picture that a person sees, through both decoders."""
+
+import struct
+import zlib
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image, ImageOps
+
+from mi_fast.data.decoders import DaliDecoder, PillowDecoder, choose_decoder
+from mi_fast.data.pictures import ImageError, decode_picture, open_picture
+from mi_fast.runtime.errors import UserError
+
+CPU = torch.device("cpu")
+DEVICES = [CPU, pytest.param(torch.device("cuda", 0), marks=pytest.mark.gpu)]
+RED = (220, 20, 20)
+
+
+def decoded(kind, paths, device=CPU, side=48, upright=True):
+    if kind is DaliDecoder:
+        pytest.importorskip("nvidia.dali")
+    decoder = kind(side, device)
+    pictures = decoder.open([(str(path), upright) for path in paths])
+    pixels, faults = decoder.decode(pictures)
+    return pixels.cpu().float(), faults, pictures
+
+
+def scene():
+    picture = Image.new("RGB", (96, 64), (20, 20, 220))
+    picture.paste(RED, (8, 8, 40, 24))
+    return picture
+
+
+def red_box(pixels, size):
+    rows, columns = torch.nonzero(pixels[..., 0] > 120).T
+    corners = columns.min(), rows.min(), columns.max() + 1, rows.max() + 1
+    return [float(corner) * side / len(pixels) for corner, side in zip(corners, size * 2)]
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("kind", [PillowDecoder, DaliDecoder])
+@pytest.mark.parametrize("suffix", ["jpg", "png", "webp", "tif"])
+def test_boxes_stay_on_their_objects_under_every_orientation(suffix, kind, device, tmp_path):
+    paths = [tmp_path / f"{orientation}.{suffix}" for orientation in range(1, 9)]
+    seen = []
+    for orientation, path in enumerate(paths, 1):
+        picture, exif = scene(), Image.Exif()
+        exif[0x0112] = orientation
+        picture.save(path, exif=exif, **({} if suffix in ("png", "tif") else {"quality": 95}))
+        picture.info["exif"] = exif.tobytes()
+        seen.append(ImageOps.exif_transpose(picture))
+    pixels, faults, pictures = decoded(kind, paths, device, 96)
+    assert not faults
+    for own, picture, wanted in zip(pixels, pictures, seen):
+        assert picture.size == wanted.size
+        assert red_box(own, picture.size) == pytest.approx(
+            wanted.split()[0].point(lambda v: v > 120).getbbox(), abs=1.5
+        )
+    pixels, _, pictures = decoded(kind, paths, device, 96, upright=False)
+    for own, picture in zip(pixels, pictures):
+        assert red_box(own, picture.size) == pytest.approx([8, 8, 40, 24], abs=1.5)
+
+
+def png_with_16_bit_colour(path):
+    def chunk(name, data):
+        return struct.pack(">I", len(data)) + name + data + struct.pack(">I", zlib.crc32(name + data))
+
+    rows = (b"\0" + struct.pack(">3H", *(257 * value for value in RED)) * 4) * 4
+    header = chunk(b"IHDR", struct.pack(">IIBBBBB", 4, 4, 16, 2, 0, 0, 0))
+    path.write_bytes(b"\x89PNG\r\n\x1a\n" + header + chunk(b"IDAT", zlib.compress(rows)) + chunk(b"IEND", b""))
+
+
+def plain(mode, colour, **options):
+    return lambda path: Image.new(mode, (8, 8), colour).save(path, **options)
+
+
+MODES = {
+    "grey16.png": (plain("I;16", 128 * 257), (128,) * 3),
+    "grey16.tif": (plain("I;16B", 64 * 257), (64,) * 3),
+    "hidden16.png": (plain("I;16", 7, transparency=7), (255,) * 3),
+    "colour16.png": (png_with_16_bit_colour, RED),
+    "float.tif": (plain("F", 0.2), (51,) * 3),
+    "half.png": (plain("RGBA", (0, 0, 0, 128)), (127,) * 3),
+    "clear.png": (plain("LA", (0, 0)), (255,) * 3),
+    "keyed.png": (plain("RGB", RED, transparency=RED), (255,) * 3),
+    "cmyk.jpg": (plain("CMYK", (35, 235, 235, 0)), RED),
+    "grey.jpg": (plain("L", 90), (90,) * 3),
+    "bit.png": (plain("1", 1), (255,) * 3),
+    "moving.gif": (plain("RGB", RED, save_all=True, append_images=[Image.new("RGB", (8, 8))]), RED),
+    "misnamed.jpg": (plain("RGB", RED, format="PNG"), RED),
+}
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("kind", [PillowDecoder, DaliDecoder])
+def test_deep_transparent_and_unusual_files_show_their_colour(kind, device, tmp_path):
+    for name, (write, _) in MODES.items():
+        write(tmp_path / name)
+    pixels, faults, _ = decoded(kind, [tmp_path / name for name in MODES], device)
+    assert not faults
+    for (name, (_, colour)), own in zip(MODES.items(), pixels):
+        assert (own - torch.tensor(colour)).abs().max() <= 2, name
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_both_decoders_agree_on_real_files(device, samples):
+    paths = [*sorted(samples.glob("awkward_images/*")), *sorted(samples.glob("raw_datasets/MSCOCO2014/train2014/*"))]
+    (pillow, faults, pictures), (dali, dali_faults, _) = (
+        decoded(kind, paths, device, 384) for kind in (PillowDecoder, DaliDecoder)
+    )
+    assert not faults | dali_faults
+    assert sum(picture.is_plain for picture in pictures) > 64, "DALI must get more than one batch"
+    errors = (pillow - dali).abs().mean((1, 2, 3))
+    assert errors.max() < 0.6, paths[errors.argmax()]
+    upright = pillow[[path.name for path in paths].index("hopper.bmp")]
+    for path, own in zip(paths, pillow):
+        if "orientation" in path.name:
+            assert (own - upright).abs().mean() < 8, path.name
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("kind", [PillowDecoder, DaliDecoder])
+def test_a_damaged_file_fails_alone(kind, device, tmp_path):
+    noisy = Image.fromarray(np.random.default_rng(0).integers(256, size=(64, 64, 3), dtype=np.uint8))
+    paths = [tmp_path / name for name in ("good.jpg", "cut.jpg", "scrambled.png", "good.png")]
+    for path in paths:
+        noisy.save(path)
+    paths[1].write_bytes(paths[1].read_bytes()[:1500])
+    content = paths[2].read_bytes()
+    paths[2].write_bytes(content[:41] + bytes(300) + content[341:])
+    pixels, faults, _ = decoded(kind, paths, device)
+    assert [str(path) in str(faults.get(index)) for index, path in enumerate(paths)] == [False, True, True, False]
+    assert pixels[[0, 3]].mean((1, 2, 3)).tolist() == pytest.approx([127.5] * 2, abs=4)
+
+
+def test_a_picture_past_the_limit_is_refused_before_it_is_decoded(tmp_path):
+    Image.new("1", (12_000, 11_000)).save(tmp_path / "huge.png")
+    with pytest.raises(ImageError, match="12000 x 11000 pixels, and the limit is 120 million"):
+        open_picture(str(tmp_path / "huge.png"))
+
+
+def test_deep_values_of_unknown_range_are_refused(tmp_path):
+    Image.new("F", (2, 2), 300.0).save(tmp_path / "depth.tif")
+    with pytest.raises(ImageError, match="brightness is unknown"):
+        decode_picture(open_picture(str(tmp_path / "depth.tif")))
+
+
+def test_a_gpu_without_dali_says_so(monkeypatch):
+    monkeypatch.setattr("mi_fast.data.decoders.find_spec", lambda name: None)
+    kind, reason = choose_decoder("auto", torch.device("cuda"))
+    assert (kind, "DALI is not installed" in reason) == (PillowDecoder, True)
+    with pytest.raises(UserError, match="dali is not installed"):
+        choose_decoder("dali", CPU)

@@ -1,0 +1,224 @@
+"""Rows as people save them, and the message for each kind of bad one."""
+
+import csv
+import gzip
+import io
+import json
+import os
+
+import pyarrow
+import pyarrow.parquet
+import pytest
+
+from mi_fast.data.dataset import open_dataset
+from mi_fast.data.formats import MAX_LINE_BYTES
+from mi_fast.data.splits import files_for
+from mi_fast.runtime.errors import UserError
+from tests.support import run_cli, write_jsonl
+
+ROWS = [
+    {"instruction": 'Is "<TEXT>", in <REGION>?\n<OPTION>', "text": "café; 007", "image": "img/a.png", "region": [1, 2, 30, 40], "options": ["true", "false"], "target": "true"},
+    {"instruction": "Count <TEXT> <OPTION>", "text": "[laughs]", "options": ["1", "2.5"], "target": "1"},
+]  # fmt: skip
+KEYS = list(ROWS[0])
+JSONL = "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in ROWS)
+
+
+def table(delimiter=",", cell=json.dumps, header=KEYS):
+    text = io.StringIO()
+    rows = [[cell(v) if isinstance(v := row.get(key, ""), list) else v for key in KEYS] for row in ROWS]
+    csv.writer(text, delimiter=delimiter).writerows([header, *rows, [""] * len(KEYS)])
+    return text.getvalue()
+
+
+def parquet():
+    buffer = io.BytesIO()
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(ROWS), buffer)
+    return buffer.getvalue()
+
+
+def changed(*changes):
+    return "".join(json.dumps(row | change) + "\n" for row, change in zip(ROWS, changes))
+
+
+VARIANTS = {
+    "bom.jsonl": "\ufeff" + JSONL,
+    "concatenated.jsonl": "".join("\ufeff" + line for line in JSONL.splitlines(keepends=True)),
+    "crlf.jsonl": JSONL.replace("\n", "\r\n"),
+    "blank.jsonl": "\n \n" + JSONL.replace("\n", "\n\n").rstrip(),
+    "array.json": "\ufeff" + json.dumps(ROWS, indent=2),
+    "array.jsonl": json.dumps(ROWS),
+    "lines.json": JSONL,
+    "zipped.jsonl.gz": gzip.compress(JSONL.encode()),
+    "plain.csv": table(),
+    "excel.CSV": "\ufeff" + table(";", header=[f" {key.title()}" for key in KEYS]),
+    "pandas.csv": table(cell=repr),
+    "plain.tsv": table("\t"),
+    "table.parquet": parquet(),
+    "typed.jsonl": changed({"options": [True, False], "target": True}, {"options": [1, 2.5], "target": 1.0}),
+    "nulls.jsonl": changed({"references": None, "task": None}, {"image": None, "region": None}),
+    "windows.jsonl": changed({"image": "img\\a.png"}, {"image": ""}),
+    "xywh.jsonl": changed({"region": [1, 2, 29, 38], "box_format": "xywh"}, {}),
+}
+
+
+def rows_of(path, **options):
+    return list(open_dataset(path, files_for(path, ["train"]), **options))
+
+
+def meaning(row):
+    return row.templates, row.image, row.fields, row.options, row.target, row.references, row.output, row.metric
+
+
+def write(path, content):
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return path
+
+
+@pytest.mark.parametrize("name", VARIANTS)
+def test_each_way_of_saving_gives_the_same_rows(name, tmp_path):
+    clean = rows_of(write(tmp_path / "clean.jsonl", JSONL))
+    assert clean[0].fields["text"].text == "café; 007"
+    assert clean[0].image == f"{tmp_path}/img/a.png"
+    assert list(map(meaning, rows_of(write(tmp_path / name, VARIANTS[name])))) == list(map(meaning, clean))
+
+
+@pytest.mark.parametrize(("name", "lines"), [("blank.jsonl", [3, 5]), ("array.json", [2, 18]), ("plain.csv", [2, 4])])
+def test_rows_know_their_line(name, lines, tmp_path):
+    path = write(tmp_path / name, VARIANTS[name])
+    assert [row.place for row in rows_of(path)] == [f"{path}:{line}" for line in lines]
+
+
+BAD_FILES = {
+    "cut.jsonl": (JSONL + '{"instruction": "a', ":3: not valid JSON"),
+    "pretty.jsonl": (json.dumps(ROWS[0], indent=1), ":1: not valid JSON.*one whole object"),
+    "nan.jsonl": (changed({}, {"image": float("nan")}), ":2: .*write null for NaN"),
+    "list.jsonl": (JSONL + "[1]\n", ":3: a row is a JSON object, not a list"),
+    "latin.jsonl": (JSONL.encode("latin-1"), ":1: not UTF-8"),
+    "wide.jsonl": (JSONL.encode("utf-16"), ":1: not UTF-8"),
+    "latin.csv": (table().encode("latin-1"), ":3: not UTF-8"),
+    "commas.csv": ("instruction,target\nHi, you,x\n", ":2: 3 cells under 2 column names"),
+    "quote.csv": ('instruction,target\na,b\n"Hi,x\nc,d\n', ":3: a quotation mark is unmatched"),
+    "twice.csv": ("target,instruction,Target\n", ":1: the column 'target' is there twice"),
+    "comma.json": (json.dumps(ROWS, indent=2)[:-2] + ",\n]", ":27: not a valid JSON array"),
+    "cut.jsonl.gz": (gzip.compress(JSONL.encode())[:-9], ": not a whole gzip file"),
+    "fake.jsonl.gz": (JSONL, ": not a whole gzip file"),
+    "fake.parquet": (JSONL, ": not a readable Parquet file"),
+    "empty.jsonl": ("\n", ": has no rows"),
+    "deep.jsonl": ('{"a": ' + "[" * 100_000, ":1: the row is nested too deeply"),
+    "long.jsonl.gz": (gzip.compress(b"x" * (MAX_LINE_BYTES + 9), 1), ":1: the line is longer than the limit"),
+}
+
+
+@pytest.mark.parametrize("name", BAD_FILES)
+def test_a_bad_file_is_refused_with_line_and_cause(name, tmp_path):
+    content, message = BAD_FILES[name]
+    with pytest.raises(UserError, match=f"{name}{message}"):
+        rows_of(write(tmp_path / name, content))
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"region": [30, 40, 10, 10]}, 'empty or inverted.*add "box_format": "xywh"'),
+        ({"region": [5, 5, 5, 9], "box_format": "xyxy"}, r"empty or inverted: boxes are \[x0, y0, x1, y1\]$"),
+        ({"region": [0.1, 0.2, 0.5, 1]}, "looks like fractions"),
+        ({"region": [1, 2, 3]}, "has 3 numbers"),
+        ({"region": "1, 2, 30, 40"}, "is text; write a box as a list"),
+        ({"region": ["1", "2", "30", "40"]}, "is text; write a box as a list"),
+        ({"region": {"x": 1}}, "region: .* is not text, a number, a box"),
+        ({"target": "True"}, "not among the options .*did you mean 'true'"),
+        ({"options": ["true", True]}, "'true' is there twice"),
+        ({"options": "true, false"}, "options: expected a list"),
+        ({"options": list(range(10_001))}, "the limit is 10,000"),
+        ({"image": None}, "has a box and no `image`"),
+        ({"image": None, "region": "left", "file": "a/b.JPG"}, "no `image`, but 'file' names a picture"),
+        ({"image": ["a.png"]}, "image: expected the path of one file"),
+        ({"text": None, "txet": "a"}, "slot <TEXT>, and the row has no 'text'; is it misspelt as 'txet'"),
+        ({"target": None, "taget": "true"}, "unknown key 'taget'; did you mean 'target'"),
+        ({"instruction": "Hi", "options": None, "option": ["true"]}, "did you mean 'options'"),
+        ({"target": None, "output": "a dog"}, "the answer goes in `target`"),
+        ({"instruction": "Is {text} there?"}, "has {text}, which is no slot; slots look like <TEXT>"),
+        ({"instruction": "Is <text> there?"}, "has <text>, which is no slot"),
+        ({"instruction": "Say <TARGET>"}, "<TARGET> cannot be a slot"),
+        ({"instruction": None}, "needs an `instruction` or a `task`"),
+        ({"instruction": None, "task": "image_captoin"}, "has no instructions.*did you mean 'image_caption'"),
+        ({"metric": "box_f1"}, "box_f1 cannot score an output of text"),
+        ({"output": "box"}, "has the output 'box', but its answer is of the kind 'text'"),
+    ],
+    ids=lambda value: str(value)[:30],
+)
+def test_a_bad_row_is_refused_with_line_and_cause(change, message, tmp_path):
+    with pytest.raises(UserError, match=f"rows.jsonl:2: .*{message}"):
+        rows_of(write_jsonl(tmp_path / "rows.jsonl", [ROWS[0], ROWS[0] | change]))
+
+
+@pytest.mark.parametrize(
+    ("answer", "output", "metric"),
+    [
+        ({"target": "a"}, "text", "rouge_l"),
+        ({"references": ["a", "b"]}, "text", "rouge_l"),
+        ({"target": [1, 2, 3, 4]}, "box", "box_accuracy"),
+        ({"target": []}, "boxes", "box_f1"),
+        ({"target": 4, "options": [1, 2, 3, 4]}, "text", "accuracy"),
+        ({"target": [1, 2, 3, 4], "options": [[1, 2, 3, 4], [2, 2, 3, 4]]}, "box", "accuracy"),
+        ({"target": "a", "metric": "accuracy"}, "text", "accuracy"),
+        ({"target": [1, 2, 3, 4], "task": "region_generation"}, "boxes", "box_f1"),
+    ],
+)
+def test_output_and_metric_follow_from_the_task_or_the_answer(answer, output, metric, tmp_path):
+    (row,) = rows_of(write_jsonl(tmp_path / "rows.jsonl", [{"instruction": "Hi", "image": "a.png"} | answer]))
+    assert (row.output, row.metric) == (output, metric)
+
+
+def test_the_nearest_wording_wins(tmp_path):
+    row = {"task": "image_caption", "target": "a"}
+    data = write_jsonl(tmp_path / "train/a.jsonl", [row, row | {"instruction": ["own"]}])
+
+    def wording(**options):
+        return [row.templates[0].texts[0] for row in rows_of(data, **options)]
+
+    saved = {"saved": {"image_caption": ["saved"]}}
+    assert len(rows_of(data)[0].templates) == 5
+    assert wording(**saved) == ["saved", "own"]
+    write(tmp_path / "instructions.yaml", "image_caption: beside")
+    assert wording(**saved) == ["beside", "own"]
+    assert wording(instructions=write(tmp_path / "mine.yaml", "image_caption: [given]"), **saved) == ["given", "own"]
+    with pytest.raises(UserError, match=r"mine\.yaml:2: image_caption: .*quote one that holds a colon"):
+        wording(instructions=write(tmp_path / "mine.yaml", "\nimage_caption:\n- Question: what"))
+    (tmp_path / "instructions.yaml").unlink()
+    with pytest.raises(UserError, match=r"mine\.yaml:1: no row has the task 'image_captions'; did you mean"):
+        wording(instructions=write(tmp_path / "mine.yaml", "image_captions: [given]"))
+
+
+def test_splits_keep_training_away_from_the_test_rows(tmp_path):
+    for name in ("train/a.jsonl", "train/.b.jsonl", "val.jsonl", "test.jsonl", "text_test/t.jsonl", "valid/x.png"):
+        write_jsonl(tmp_path / name, [])
+
+    def names(*splits):
+        return [str(path.relative_to(tmp_path)) for path in files_for(tmp_path, splits)]
+
+    assert (names("train"), names("valid")) == (["train/a.jsonl"], ["val.jsonl"])
+    assert names("test", "text_test") == ["test.jsonl", "text_test/t.jsonl"]
+    with pytest.raises(UserError, match="has no text_train split"):
+        names("text_train")
+
+
+def test_a_file_that_changes_under_a_run_is_noticed(tmp_path):
+    path = write(tmp_path / "rows.jsonl", JSONL)
+    dataset = open_dataset(path, [path])
+    os.utime(write(path, JSONL.replace("true", "TRUE")), ns=(0, 0))
+    with pytest.raises(UserError, match=r"rows\.jsonl:1: the file changed"):
+        dataset[0]
+
+
+def test_check_lists_every_fault_and_describes_the_rest(squares, tmp_path, capsys):
+    good = {"task": "t", "instruction": "Hi <R>", "r": [1, 2, 30, 40], "image": "img/0-0.png", "target": "yes"}
+    faulty = [good | {"image": "gone.png"}, good | {"r": [1, 2, 300, 40]}, good | {"target": None}]
+    path = write_jsonl(tmp_path / "rows.jsonl", [good, *faulty, good, good | {"target": "no"}])
+    write(path, path.read_text() + "{oops\n")
+    status, out, error = run_cli(capsys, "check", path, "--image-root", squares)
+    assert (status, error) == (1, f"error: {path}: 4 faults, listed above\n")
+    assert sorted(line.split(":")[1] for line in out.splitlines() if line.startswith(str(path))) == ["2", "3", "4", "7"]
+    assert out.split()[-6:] == ["0", "1", "'yes'", "67%,", "'no'", "33%"]
+    assert run_cli(capsys, "check", squares)[0] == 0

@@ -1,0 +1,27 @@
+"""Runs the trainings listed in a JSON file on every rank, so that one launch serves many tests."""
+
+import json
+import sys
+from pathlib import Path
+
+from mi_fast.runtime.ranks import join_ranks
+from mi_fast.training import preparation
+from tests.support import quick_train
+
+make_engine, held = preparation.make_engine, {}
+
+
+def spying_make_engine(config, *arguments):
+    engine = make_engine(config, *arguments)
+    own = sum(getattr(p, "ds_tensor", p).numel() for p in engine.model.parameters())
+    resident = sum(p.numel() for p in engine.model.parameters())
+    held[config.output.name] = {"own": own, "resident": resident, "all": sum(s.numel() for s in engine.shapes.values())}
+    return engine
+
+
+preparation.make_engine = spying_make_engine
+jobs = Path(sys.argv[-1])
+for job in json.loads(jobs.read_text()):
+    quick_train(**job)
+if join_ranks().rank == 1:
+    jobs.with_name("held.json").write_text(json.dumps(held))
