@@ -20,6 +20,7 @@ COLOURS = ("#2563b0", "#d9730d", "#1a8f6b", "#c23b5a", "#7a56c2", "#8a6a3b", "#1
 PUBLISHED_COLOUR = "#8b93a1"
 _MOST_POINTS = 300
 _MOST_MARKED_POINTS = 25
+_LEAST_SCALE = 0.01  # Or rounding errors around 0 would fill a chart.
 _STYLE = {
     "text.parse_math": False,  # Names come from users.
     "text.usetex": False,
@@ -67,7 +68,7 @@ class Chart:
                 if any(number.spread or number.interval for _, number in line.points):
                     low, high = zip(*(_bounds(number) for _, number in line.points))
                     axes.vlines(x, low, high, line.colour, alpha=0.4, lw=3)
-            axes.set_ylim(bottom=0)
+            axes.set_ylim(0, max(axes.get_ylim()[1], _LEAST_SCALE))
             if self.ticks:
                 names = [textwrap.fill(printable(tick), 22, max_lines=2, placeholder="…") for tick in self.ticks]
                 is_crowded = sum(map(len, names)) > 45
@@ -112,7 +113,7 @@ def sensitivity_bars(comparison: Comparison) -> list[Bar]:
     for name, figures in published.overall_for(comparison).items():
         if figures.sensitivity is not None:
             bars.append((f"{name} (published)", PUBLISHED_COLOUR, Number(figures.sensitivity)))
-    unit = max((max(*_bounds(number), number.value) for _, _, number in bars), default=0) / 100 or 1
+    unit = max([_LEAST_SCALE, *(max(*_bounds(number), number.value) for _, _, number in bars)]) / 100
     return [
         Bar(label, colour, number, number.value / unit, (_bounds(number)[0] / unit, _bounds(number)[1] / unit))
         for label, colour, number in bars

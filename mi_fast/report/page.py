@@ -4,9 +4,10 @@ import base64
 import hashlib
 import io
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
+from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -26,6 +27,7 @@ from mi_fast.tokens.values import Value, parse_value
 
 _TEMPLATES = Path(__file__).with_name("templates")
 _THUMBNAIL_PX = 360
+_LOSSLESS_PX = 128  # Smaller pictures are shown enlarged, which would enlarge JPEG's artefacts too.
 _MOST_HEAT_MAPS = 8
 
 
@@ -53,8 +55,9 @@ class _Thumbnails:
             return None
         size, encoded = image.size, io.BytesIO()
         image.thumbnail((_THUMBNAIL_PX, _THUMBNAIL_PX))
-        image.save(encoded, "JPEG", quality=80)
-        self.made.append(Thumbnail(len(self.made), size, data_url(encoded.getvalue(), "image/jpeg")))
+        kind = "png" if max(size) <= _LOSSLESS_PX else "jpeg"
+        image.save(encoded, kind, quality=80)
+        self.made.append(Thumbnail(len(self.made), size, data_url(encoded.getvalue(), f"image/{kind}")))
         return self.made[-1]
 
 
@@ -80,11 +83,11 @@ def _examples(contender: Contender) -> list[Example]:
     return least_consistent(path, len(result.scores.tasks)) if result.scores and path.is_file() else []
 
 
-def _notes(comparison: Comparison) -> list[str]:
+def _notes(comparison: Comparison, tables: Iterable[Table]) -> list[str]:
     notes = []
     if "generated" in comparison.origins:
         notes.append("Measured on generated scenes, not on the real datasets: not comparable with the paper's figures.")
-    if published.names_for(comparison):
+    if any(column.is_published for table in tables for column in table.columns):
         notes.append(
             f"What is marked “published” is quoted from {published.SOURCE} (OFA-large), and was not measured here. "
             "The paper's instructions, test rows and decoding may differ from these, and its cluster figures are "
@@ -107,7 +110,7 @@ class _Chapter:
             "name": self.name,
             "comparison": comparison,
             "tables": self.tables,
-            "notes": _notes(comparison),
+            "notes": _notes(comparison, self.tables.values()),
             "seeds": sorted({result.seed for each in contenders for result in each.results if result.seed is not None}),
             "bars": charts.sensitivity_bars(comparison),
             "curves": charts.study_curves(comparison),
@@ -151,10 +154,17 @@ def write_report(folders: Sequence[Path], output: Path) -> None:
     chapters = _chapters(folders)
     write_text(output, _render(chapters))
     folder = output.with_name(f"{output.stem}_tables")
-    for chapter in chapters:
-        for table in chapter.tables.values():
-            for suffix, (_, export) in FORMATS.items():
-                write_text(folder / f"{chapter.name}-{table.name}.{suffix}", export(table))
+    files = {
+        folder / f"{chapter.name}-{table.name}.{suffix}": export(table)
+        for chapter in chapters
+        for table in chapter.tables.values()
+        for suffix, (_, export) in FORMATS.items()
+    }
+    for chapter, suffix in product(chapters, FORMATS):
+        for earlier in folder.glob(f"{chapter.name}-*.{suffix}"):  # This page may no longer have that table.
+            earlier.unlink()
+    for path, text in files.items():
+        write_text(path, text)
     say(f"The report is {output}, and its tables are in {folder}")
 
 

@@ -67,9 +67,9 @@ def overall_for(comparison: Comparison) -> dict[str, Overall]:
     same_text = all(
         sum(map(is_text_task, own)) == sum(map(is_paper_text_task, own)) == _PAPER_TEXT_TASKS for own in tasks
     )
+    fitting = same_multimodal, same_multimodal, same_text
     shown = {
         name: Overall(*(figure if fits else None for figure, fits in zip(_OVERALL[name], fitting)))
-        for fitting in [(same_multimodal, same_multimodal, same_text)]
         for name in names_for(comparison)
         if name in _OVERALL
     }

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
+import msgspec
+
 from mi_fast.evaluation import scoring
 from mi_fast.evaluation.files import ANALYSIS_FORMAT_VERSION, ATTENTION_FILE, PROBES_FILE, SCORES_FILE
 from mi_fast.report.documents import (
@@ -27,6 +29,16 @@ _SEARCH_DEPTH = 3
 Part = TypeVar("Part")
 
 
+def _checked_metrics(run: Path) -> list[dict[str, Any]]:
+    try:
+        lines = read_metrics(run)
+        if all("step" in line for line in msgspec.convert(lines, list[dict[str, float | None]])):
+            return lines
+    except (ValueError, msgspec.ValidationError):
+        pass
+    raise UserError(f"{run / METRICS_FILE}: not as mi_fast writes it: each line holds a step and its numbers")
+
+
 @dataclass
 class Result:
     """What is known of one model."""
@@ -42,7 +54,7 @@ class Result:
 
     def read(self, folder: Path) -> "Result":
         if (folder / METRICS_FILE).is_file():
-            self.metrics = read_metrics(folder)
+            self.metrics = _checked_metrics(folder)
             self.settings = read_yaml(folder / CONFIG_FILE)[0] if (folder / CONFIG_FILE).is_file() else {}
         if (folder / SCORES_FILE).is_file():
             self.scores = read_document(folder / SCORES_FILE, Scores, scoring.FORMAT_VERSION)

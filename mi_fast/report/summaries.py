@@ -93,24 +93,39 @@ def _task_cells(seeds: Sequence[TaskScore]) -> list[Cell]:
     return [None if std is None else Number(best), Number(mean, std)]
 
 
+def _published_cell(strategy: str, key: ScoreKey) -> Cell:
+    figure = published.TASK_SCORES[strategy].get(key[:2])
+    return Number(*figure) if figure and key[2] == "free" else None
+
+
 def _by_task(
     comparison: Comparison, name: str, title: str, note: str, belongs: Callable[[ScoreKey], bool]
 ) -> Table | None:
     found = [[_by_key(scores) for scores in contender.scores] for contender in comparison.scored]
-    keys = dict.fromkeys(key for seeds in found for scores in seeds for key in scores if belongs(key))
+    keys = list(dict.fromkeys(key for seeds in found for scores in seeds for key in scores if belongs(key)))
     strategies = [strategy for strategy in published.names_for(comparison) if strategy in published.TASK_SCORES]
     columns = [Column("Task"), Column("Metric")]
-    columns += [Column(name, each.label) for each in comparison.scored for name in ("max", "mean ± std")]
-    columns += [Column("mean ± std", f"{strategy} (published)", True) for strategy in strategies]
-    rows = []
-    for key in keys:
-        task, metric, decode = key
-        row: list[Cell] = [TASKS[task].title if task in TASKS else task]
-        row.append(_METRIC_NAMES.get(metric, metric) + _DECODE_NAMES.get(decode, f", {decode}"))
-        for seeds in found:
+    rows: list[list[Cell]] = [
+        [
+            TASKS[task].title if task in TASKS else task,
+            _METRIC_NAMES.get(metric, metric) + _DECODE_NAMES.get(decode, f", {decode}"),
+        ]
+        for task, metric, decode in keys
+    ]
+
+    def add_published(strategy: str) -> None:
+        columns.append(Column("mean ± std", f"{strategy} (published)", True))
+        for row, key in zip(rows, keys):
+            row.append(_published_cell(strategy, key))
+
+    for contender, seeds in zip(comparison.scored, found):
+        columns += [Column(figure, contender.label) for figure in ("max", "mean ± std")]
+        for row, key in zip(rows, keys):
             row += _task_cells([scores[key] for scores in seeds if key in scores])
-        figures = (published.TASK_SCORES[strategy].get((task, metric)) for strategy in strategies)
-        rows.append([*row, *(Number(*figure) if figure and decode == "free" else None for figure in figures)])
+        if contender.published in strategies:
+            add_published(contender.published)
+    for strategy in strategies if comparison.study is None else ():
+        add_published(strategy)
     return _table(name, title, note, columns, rows)
 
 
@@ -186,7 +201,9 @@ def run_settings(comparison: Comparison) -> Table | None:
     ]
 
     def shown(value: object) -> str | None:
-        return ", ".join(map(str, value)) or None if isinstance(value, list) else None if value is None else str(value)
+        if value in (None, [], {}):
+            return None
+        return ", ".join(map(str, value)) if isinstance(value, list) else str(value)
 
     rows = [
         [label, f"{run.metrics[-1]['step']:,}", *(shown(run.settings.get(key)) for key in keys)] for label, run in runs

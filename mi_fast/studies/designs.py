@@ -57,10 +57,10 @@ def attention() -> Design:
 
 
 def instructions() -> Design:
+    labels = {count: f"{count} instruction{'s' * (count > 1)}" for count in range(1, MOST_TEMPLATES + 1)}
     arms = [
-        Arm(label := f"{count} instruction{'s' * (count > 1)}", keys, label, str(count))
-        for count in range(1, MOST_TEMPLATES + 1)
-        for keys in [_keys_of("MultiInstruct") | {"templates_per_task": count}]
+        Arm(label, _keys_of("MultiInstruct") | {"templates_per_task": count}, label, str(count))
+        for count, label in labels.items()
     ]
     return Design("Instructions per task", arms, (*STRATEGY_KEYS, "templates_per_task"), "instructions per task")
 
@@ -71,8 +71,11 @@ def clusters() -> Design:
         for last, name in CLUSTERS.items()
     }
     steps["Natural Instructions"] = _keys_of("MixedInstruct") | {"clusters": list(CLUSTERS)}
-    arms = [Arm(f"+ {name}", keys, f"+ {name}", f"+ {name}") for name, keys in steps.items()]
-    return Design("Task clusters", arms, (*STRATEGY_KEYS, "clusters"), "clusters trained on, cumulatively")
+    arms = [
+        Arm(f"{step}. {'+ ' * (step > 1)}{name}", keys, f"+ {name}", name)
+        for step, (name, keys) in enumerate(steps.items(), 1)
+    ]
+    return Design("Task clusters", arms, (*STRATEGY_KEYS, "clusters"), "last cluster added")
 
 
 def sizes(model: str, names: Sequence[str] | None) -> Design:

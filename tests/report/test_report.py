@@ -12,8 +12,11 @@ from mi_fast.data.dataset import open_dataset
 from mi_fast.data.splits import files_for
 from mi_fast.demo.data import make_demo_data
 from mi_fast.evaluation.origin import data_origin
+from mi_fast.report.charts import sensitivity_bars, study_curves
 from mi_fast.report.examples import least_consistent
 from mi_fast.report.page import write_report
+from mi_fast.report.results import find_comparisons
+from mi_fast.studies.designs import clusters
 from tests.support import run_cli, write_jsonl
 
 HALVES = [("visual_nli", "yes", ["yes", "yes"]), ("visual_nli", "yes", ["yes", "no"])]
@@ -70,6 +73,22 @@ def test_published_means_over_tasks_need_all_the_papers_tasks(tmp_path, write_ev
     assert tables["summary"][0]["Published: Sensitivity"] == "10.27"
     assert "Published: Text tasks" not in tables["summary"][0]
     assert "was not measured here" in page
+
+
+def test_a_studys_curve_has_the_published_one_beside_it(write_evaluation, write_study):
+    folder = write_evaluation("all", NINE, "datasets")
+    arms = [{"label": a.label, "published": a.published, "point": a.point, "folders": folder} for a in clusters().arms]
+    _, sensitivity = study_curves(*find_comparisons([write_study(arms, axis="cluster")]))
+    ours, theirs = ([number.value for _, number in line.points] for line in sensitivity.lines)
+    assert ours == pytest.approx([100 * 2**0.5] * 6)
+    assert theirs == [36.5, 23, 18, 15, 14, 10.27]
+
+
+def test_no_bar_stands_for_a_rounding_error(write_evaluation):
+    path = write_evaluation("a", HALVES[:1]) / "scores.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"sensitivity": 3e-15}))
+    (bar,) = sensitivity_bars(*find_comparisons([path.parent]))
+    assert bar.percent < 0.01
 
 
 def test_only_unchanged_builds_outside_a_demo_count_as_the_datasets(tmp_path):
@@ -140,6 +159,7 @@ def test_bad_input_gets_one_line(tmp_path, write_evaluation, capsys):
         (tmp_path / "empty", "r.html", "holds no run"),
         (broken, "r.html", "scores.json: not as mi_fast writes it"),
         (newer, "r.html", "format version 99"),
+        (write_jsonl(tmp_path / "log/metrics.jsonl", [{"loss": "high"}]).parent, "r.html", "holds a step"),
         (good, "good/scores.json", "ends in .html"),
     ]
     for folder, output, message in cases:

@@ -9,6 +9,9 @@ import yaml
 from mi_fast.cli import studies as commands
 from mi_fast.cli.main import main
 from mi_fast.model.architecture import SIZES, Architecture
+from mi_fast.model.layouts import EMBEDDING
+from mi_fast.model.scratch import scratch_bundle
+from mi_fast.model.sources import read_model
 from tests.support import largest_difference, read_jsonl, run_cli, weights_of, write_jsonl
 
 TINY = [
@@ -175,6 +178,14 @@ def test_the_text_score_is_on_the_papers_tasks_where_there_are_any(tuned, own_da
         assert list(json.loads((folders[-1] / "scores.json").read_text())["tasks"]) == [
             "colour", "echo", "find", "task050_theirs",
         ]  # fmt: skip
+
+
+def test_data_without_pretraining_tasks_starts_from_random_weights(squares, tmp_path, capsys):
+    arguments = ["model=scratch:nano", "--sizes=nano", "image_size=32", "bpe_size=300", "steps=1", "batch_size=2"]
+    _, error = study(capsys, "sizes", f"data={squares}", *arguments, "--eval-rows=1", "--output", tmp_path)
+    start = read_model(str(entries(tmp_path, "sizes")["nano, untuned", 0][0]))
+    assert "The untuned model has random weights" in error
+    assert start.weights[EMBEDDING].equal(scratch_bundle(start.settings, start.vocabulary, 0).weights[EMBEDDING])
 
 
 def test_a_dry_run_of_released_models_downloads_and_writes_nothing(squares, tmp_path, capsys, monkeypatch):
