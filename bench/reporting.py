@@ -1,0 +1,172 @@
+"""From a benchmark's rows to tables: on the terminal, against an earlier file, and in docs/performance.md."""
+
+import argparse
+import os
+import re
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from bench import timing
+from mi_fast.runtime.console import print_table, say
+from mi_fast.runtime.files import read_json, write_json, write_text
+
+ROOT = Path(__file__).resolve().parents[1]
+DOCS = ROOT / "docs" / "performance.md"
+RESULTS = ROOT / "bench" / "results"
+
+Row = dict[str, Any]
+"""Has a "case" and a "side", and either figures or a "note" that says why there are none."""
+
+
+class Table(NamedTuple):
+    columns: Sequence[str]
+    rows: Sequence[Sequence[str]]
+
+    def markdown(self) -> str:
+        lines = self.columns, ["---"] * len(self.columns), *self.rows
+        return "\n".join("| " + " | ".join(cell.replace("|", "/") for cell in line) + " |" for line in lines)
+
+
+class Target(NamedTuple):
+    text: str
+    measured: float | None
+    bound: float
+    is_ceiling: bool = False
+
+    def cells(self) -> list[str]:
+        wanted = f"{'at most' if self.is_ceiling else 'at least'} {self.bound:,g}"
+        if self.measured is None:
+            return [self.text, wanted, "", "not measured"]
+        is_met = self.measured <= self.bound if self.is_ceiling else self.measured >= self.bound
+        return [self.text, wanted, figure(self.measured), "met" if is_met else "missed"]
+
+
+def target_table(targets: Iterable[Target]) -> Table:
+    return Table(("target", "wanted", "measured", ""), [target.cells() for target in targets])
+
+
+def figure(value: float | None) -> str:
+    """About three digits."""
+    if value is None:
+        return ""
+    return f"{value:,.0f}" if isinstance(value, int) or abs(value) >= 100 else f"{value:#.3g}"
+
+
+def milliseconds(row: Row) -> str:
+    """The median, and half the distance between the quartiles."""
+    return f"{figure(row['median_ms'])} ± {row['spread_ms'] / 2:,.1f}" if "median_ms" in row else row["note"]
+
+
+def lookup(rows: Sequence[Row], case: str, side: str, field: str = "median_ms") -> float | None:
+    return next((row.get(field) for row in rows if (row["case"], row["side"]) == (case, side)), None)
+
+
+def ratio(numerator: float | None, denominator: float | None) -> float | None:
+    return numerator / denominator if numerator and denominator else None
+
+
+def time_over_ours(rows: Sequence[Row], case: str, side: str) -> float | None:
+    return ratio(lookup(rows, case, side), lookup(rows, case, "ours"))
+
+
+def comparison(rows: Sequence[Row], earlier: Sequence[Row]) -> Table:
+    times = ((row, lookup(earlier, row["case"], row["side"]), row.get("median_ms")) for row in rows)
+    cells = [[row["case"], row["side"], *map(figure, (old, new, ratio(new, old)))] for row, old, new in times]
+    return Table(("case", "side", "earlier ms", "ms", "now / earlier"), cells)
+
+
+def replace_block(document: Path, name: str, content: str) -> None:
+    """Between `<!-- name -->` and `<!-- /name -->`."""
+    start, end = f"<!-- {name} -->", f"<!-- /{name} -->"
+    block = re.compile(f"{re.escape(start)}.*?{re.escape(end)}", re.DOTALL)
+    text, count = block.subn(lambda _: f"{start}\n{content}\n{end}", document.read_text())
+    if count != 1:
+        sys.exit(f"{document}: expected one block from {start} to {end}, and found {count}")
+    write_text(document, text)
+
+
+def parser_for(description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--json", type=Path, help="write the results to this file, after each row")
+    parser.add_argument("--load", type=Path, nargs="+", help="report these files' results instead of measuring")
+    parser.add_argument("--compare", type=Path, help="compare the times with those of this earlier file")
+    parser.add_argument("--update-docs", action="store_true", help="store in bench/results/ and docs/performance.md")
+    return parser
+
+
+def add_selection(parser: argparse.ArgumentParser, grids: Mapping[str, Sequence[str]], runs: int) -> None:
+    parser.add_argument("--grid", nargs="+", choices=list(grids), help="these groups of cases (default: all)")
+    parser.add_argument("--case", nargs="+", default=[], help="these cases")
+    parser.add_argument("--runs", type=positive, help=f"timed runs of each side (default: {runs})")
+
+
+def selected(arguments: argparse.Namespace, grids: Mapping[str, Sequence[str]]) -> list[str]:
+    names = arguments.grid or ([] if arguments.case else grids)
+    return [*(case for name in names for case in grids[name]), *arguments.case]
+
+
+def positive(text: str) -> int:
+    if (number := int(text)) < 1:
+        raise ValueError(text)
+    return number
+
+
+@dataclass(frozen=True)
+class Report:
+    name: str
+    tables: Callable[[Sequence[Row], bool], list[Table]]  # Of the rows, and whether they are a GPU's.
+    plot: Callable[[Sequence[Row], Path], None] | None = None
+
+    def run(self, arguments: argparse.Namespace, rows: Iterable[Row]) -> None:
+        """`rows` measures as it is read. Exits with 1 if a measurement failed or was wrong; not for a missed target."""
+        earlier = read_json(arguments.compare)["rows"] if arguments.compare else None
+        results = _merged(arguments.load) if arguments.load else _measured(rows, arguments.json)
+        print(_environment_line(results), end="\n\n")
+        tables = self.tables(results["rows"], results["gpu"])
+        for table in tables + ([] if earlier is None else [comparison(results["rows"], earlier)]):
+            print_table(*table)
+        if self.plot and arguments.json and not arguments.load:
+            self.plot(results["rows"], arguments.json.with_suffix(".png"))
+        if faults := [row for row in results["rows"] if "note" in row]:
+            sys.exit("\n".join(f"{row['case']}, {row['side']}: {row['note']}" for row in faults))
+        if arguments.update_docs:
+            self._publish(results, tables)
+
+    def _publish(self, results: dict[str, Any], tables: list[Table]) -> None:
+        name = f"{self.name}-{'gpu' if results['gpu'] else 'cpu'}"
+        write_json(RESULTS / f"{name}.json", results)
+        parts = [f"Measured on: {_environment_line(results)}.", *(table.markdown() for table in tables)]
+        if self.plot:
+            self.plot(results["rows"], RESULTS / f"{name}.png")
+            parts.append(f"![{name}]({os.path.relpath(RESULTS / f'{name}.png', DOCS.parent)})")
+        replace_block(DOCS, name, "\n\n".join(parts))
+
+
+def _environment_line(results: dict[str, Any]) -> str:
+    return ", ".join(f"{name} {value}" for name, value in results["environment"].items())
+
+
+def _measured(rows: Iterable[Row], path: Path | None) -> dict[str, Any]:
+    device = timing.default_device()
+    results: dict[str, Any] = {"environment": timing.environment(device), "gpu": device.type == "cuda", "rows": []}
+    for row in rows:
+        results["rows"].append(row)
+        say(
+            f"{row['case']}, {row['side']}: "
+            + (f"{milliseconds(row)} ms" if "median_ms" in row else row.get("note", "done"))
+        )
+        if path:  # A run that is cut short keeps what it has.
+            write_json(path, results)
+    return results
+
+
+def _merged(paths: Sequence[Path]) -> dict[str, Any]:
+    """A later file's row replaces an earlier one's."""
+    files = [read_json(path) for path in paths]
+    if len(devices := {file["environment"]["device"] for file in files}) > 1:
+        sys.exit(f"these files come from different hardware: {', '.join(sorted(devices))}")
+    rows = {(row["case"], row["side"]): row for file in files for row in file["rows"]}
+    return files[-1] | {"rows": list(rows.values())}

@@ -1,0 +1,106 @@
+"""The configurations that bench/train.py measures, and the targets that it holds them to."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from bench.reporting import Row, Target, lookup, ratio, time_over_ours
+from mi_fast.model.architecture import SIZES
+from mi_fast.runtime.errors import UserError
+from mi_fast.training.config import TrainConfig, checked_config, parse_overrides
+
+OURS, STOCK, TUNED = SIDES = "ours", "stock", "tuned stock"
+
+BATCH_32, BATCH_8, RAGGED = "large/384/32", "large/384/8", "large/384/32 lengths=ragged"
+WARM_START = "large/384/32 baselines=off"  # It follows BATCH_32, which has filled the compilers' caches.
+
+GPU_GRIDS = {
+    "quick": [BATCH_32, WARM_START],
+    "batch8": [BATCH_8],
+    "ragged": [RAGGED, f"{RAGGED} missing_image=omit"],
+    "variants": [
+        f"{BATCH_32} {keys}"
+        for keys in (
+            "kernels=triton",
+            "fp8=true",
+            "lora_rank=16",
+            "activation_checkpointing=true",
+            "freeze_resnet=true",
+        )
+    ],
+    "systems": [f"{BATCH_32} {keys}" for keys in ("decoder=pillow", "zero=0", "zero=1", "zero=3", "precision=fp16")],
+    "base": ["base/256/48 lengths=150x21"],
+    "long": ["large/480/12 lengths=200x70"],
+    "sizes": [
+        "tiny/224/128 baselines=off",
+        "medium/320/50 lengths=ragged baselines=off",
+        "huge/384/16 baselines=off",
+    ],
+}
+CPU_GRIDS = {
+    "small": ["nano/96/16 lengths=ragged baselines=eager", "nano/96/16 lengths=ragged missing_image=omit"],
+    "tiny": ["tiny/128/4"],
+    "base": ["base/128/2 baselines=eager", "base/128/2 lora_rank=16"],
+}
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    size: str
+    lengths: str
+    zero: int
+    baselines: str
+    keys: dict[str, Any]
+
+    @staticmethod
+    def parse(name: str) -> "Case":
+        shape, *settings = name.split() or [""]
+        if not (found := re.fullmatch(rf"({'|'.join(SIZES)})/(\d+)/(\d+)", shape)):
+            raise UserError(f"{name}: a case starts with SIZE/PIXELS/BATCH, and the sizes are {', '.join(SIZES)}")
+        keys = parse_overrides(settings)
+        lengths, zero = keys.pop("lengths", "64x8"), keys.pop("zero", "2")
+        # The baselines have no counterpart to a variant of ours.
+        is_variant = zero != "2" or keys.get("precision") == "fp16" or bool(keys.keys() - {"precision", "baselines"})
+        baselines = keys.pop("baselines", "off" if is_variant else "compiled")
+        if not re.fullmatch(r"ragged|\d+x\d+", lengths):
+            raise UserError(f"{name}: lengths is ragged, or PROMPTxTARGET such as 64x8")
+        if zero not in ("0", "1", "2", "3"):
+            raise UserError(f"{name}: zero is 0, 1, 2 or 3")
+        if baselines not in (("off",) if is_variant else ("compiled", "eager", "off")):
+            raise UserError(f"{name}: baselines is compiled, eager or off, and only off with a variant of ours")
+        keys = {"image_size": found[2], "batch_size": found[3], "micro_batch": found[3]} | keys
+        case = Case(name, found[1], lengths, int(zero), baselines, keys)
+        case.config(Path(), Path(), 1)
+        return case
+
+    def config(self, model: Path, data: Path, steps: int) -> TrainConfig:
+        values = self.keys | {"model": str(model), "data": data, "steps": steps}
+        return checked_config(values, dict.fromkeys(values, self.name))
+
+
+def gpu_targets(rows: Sequence[Row]) -> list[Target]:
+    memory = ratio(*(lookup(rows, BATCH_32, side, "activation_mb") for side in (OURS, STOCK)))
+    return [
+        Target("Batch 32: tuned stock's time / ours", time_over_ours(rows, BATCH_32, TUNED), 2),
+        Target("Batch 32: stock's time / ours", time_over_ours(rows, BATCH_32, STOCK), 5),
+        Target("Batch 8: tuned stock's time / ours", time_over_ours(rows, BATCH_8, TUNED), 2),
+        Target("Ragged: tuned stock's time / ours", time_over_ours(rows, RAGGED, TUNED), 2.5),
+        Target("Activation memory: ours / stock's", memory, 0.5, is_ceiling=True),
+        Target("First step from a warm cache, s", lookup(rows, WARM_START, OURS, "first_step_s"), 30, is_ceiling=True),
+        Target("Recompiles as lengths vary", lookup(rows, RAGGED, OURS, "recompiles"), 0, is_ceiling=True),
+    ]
+
+
+def attention_targets(rows: Sequence[Row]) -> list[Target]:
+    """From the rows that bench/attention.py writes."""
+    timed = [row | {"case": row["problem"], "side": row["name"]} for row in rows]
+    peers = (row for row in timed if row["side"] != OURS and "no bias" not in row["side"])
+    leads = [lead for row in peers if (lead := time_over_ours(timed, row["case"], row["side"]))]
+    headline = time_over_ours(timed, "32 x 640, 16 heads of 64", "FlexAttention, tuned")
+    return [
+        Target("Attention, 32 x 640: tuned FlexAttention's time / ours", headline, 1.6),
+        Target("Attention: the least of any peer's time / ours, at any shape", min(leads, default=None), 1),
+    ]

@@ -1,0 +1,207 @@
+"""Sets up a case's sides on the same weights and rows: the product, the two baselines, and the fp32 reference."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from bench import flops
+from bench.isolation import Result
+from bench.plain import ofa as plain
+from bench.plain.training import Baseline, Stock, TunedStock
+from bench.train_cases import STOCK, Case
+from mi_fast.data.decoders import PillowDecoder
+from mi_fast.data.loader import Images, Loader, StepData
+from mi_fast.data.packing import Example
+from mi_fast.data.sampling import mix
+from mi_fast.model.bundle import Bundle
+from mi_fast.model.sources import read_model
+from mi_fast.runtime.batch import to_device
+from mi_fast.runtime.devices import DTYPES, select_kernels
+from mi_fast.runtime.graphs import CAPTURE_LOCK, Graphed
+from mi_fast.runtime.prefetch import prefetched
+from mi_fast.runtime.ranks import join_ranks
+from mi_fast.training import preparation
+from mi_fast.training.checkpoints import Progress
+from mi_fast.training.config import find_config
+from mi_fast.training.curriculum import Curriculum
+from mi_fast.training.deepspeed_config import plan_deepspeed
+from mi_fast.training.flat_engine import FlatEngine
+from mi_fast.training.monitor import Monitor, StepFacts
+
+REFERENCE_SAMPLES_A_PASS = 4
+PADDING_MULTIPLES = {"cuda": (32, 8), "cpu": (1, 1)}  # Of prompts and targets. A CPU has no graphs to share.
+
+
+class Job(NamedTuple):
+    case: Case
+    model: Path
+    data: Path
+    warmup: int
+    runs: int
+
+    @property
+    def timed_steps(self) -> range:
+        return range(1 + self.warmup, 1 + self.warmup + self.runs)
+
+
+class Setup:
+    """What `mi-fast train` does before it builds the model."""
+
+    def __init__(self, job: Job) -> None:
+        self.job, self.ranks = job, join_ranks()
+        self.device = self.ranks.device
+        config = job.case.config(job.model, job.data, job.timed_steps.stop)
+        self.plan, self.config = plan_deepspeed(find_config(f"zero{job.case.zero}", ".json"), config, self.device, 1)
+        self.bundle: Bundle = read_model(config.model).overridden(
+            image_size=config.image_size, missing_image=config.missing_image
+        )
+        self.curriculum = Curriculum(self.config, {}, task_names=False)
+        (self.stage,) = self.curriculum.stages
+
+    def loader(self, **keys: str) -> Loader:
+        config = self.config.model_copy(update=keys)
+        return preparation.make_loader(config, self.plan, self.bundle, self.curriculum, self.ranks)
+
+
+@dataclass
+class PlainData:
+    """The loader's rows, as the plain OFA takes them."""
+
+    setup: Setup
+
+    def __post_init__(self) -> None:
+        self._loader = self.setup.loader(decoder="pillow")
+
+    def examples(self, step: int) -> list[Example]:
+        loader, stage = self._loader, self.setup.stage
+        rows = ((position, loader.dataset[stage.mixture.row(position)]) for position in stage.positions(step))
+        omits = loader.omit_missing_images
+        return [loader.example(row, position, -int(omits and not row.image), (1, 1)) for position, row in rows]
+
+    def median_step(self) -> int:
+        """The timed step whose padded batch is of the median size."""
+        steps = sorted(self.setup.job.timed_steps, key=lambda step: max(len(e.prompt) for e in self.examples(step)))
+        return steps[(len(steps) - 1) // 2]
+
+    def batch(self, step: int) -> plain.Batch:
+        loader, stage, device = self._loader, self.setup.stage, self.setup.device
+        rows = [loader.dataset[stage.mixture.row(position)] for position in stage.positions(step)]
+        examples, images = self.examples(step), Images(rows, PillowDecoder(loader.decoder.side, torch.device("cpu")))
+        prompt_multiple, target_multiple = PADDING_MULTIPLES[device.type]
+        prompts = plain.padded([example.prompt for example in examples], prompt_multiple)
+        batch = plain.Batch(
+            images.pixels[[images.find(row)[0] for row in rows]],
+            prompts,
+            plain.padded([example.target for example in examples], target_multiple),
+            plain.visible_keys(prompts, loader.grid**2, torch.tensor([example.image >= 0 for example in examples])),
+        )
+        return to_device(batch, device)
+
+
+def reference(job: Job) -> Result:
+    """The loss and gradient norm that every side must give on the median step, from the eager plain OFA in fp32."""
+    setup = Setup(job)
+    data, config, settings = PlainData(setup), setup.config, setup.bundle.settings
+    step = data.median_step()
+    batch = data.batch(step)
+    torch.backends.cudnn.allow_tf32 = False
+    model = plain.PlainOFA(setup.bundle.weights, setup.device, torch.float32)
+    model.requires_grad_(not config.lora_rank)  # It has no adapters, so only the loss can be compared then.
+    model.encoder.embed_images.requires_grad_(not (config.lora_rank or config.freeze_resnet))
+    loss, tokens = 0.0, int((batch.targets != plain.PAD).sum())
+    for first in range(0, config.batch_size, REFERENCE_SAMPLES_A_PASS):
+        rows = slice(first, first + REFERENCE_SAMPLES_A_PASS)
+        visible = None if batch.visible is None else batch.visible[rows]
+        chunk = plain.Batch(batch.images[rows], batch.prompts[rows], batch.targets[rows], visible)
+        part = model(chunk, config.label_smoothing) / tokens
+        loss += part.item()
+        if part.requires_grad:
+            part.backward()
+    squares = [p.grad.double().square().sum().item() for p in model.parameters() if p.grad is not None]
+
+    def sample_flops(example: Example) -> int:
+        lengths = settings.image_size * (example.image >= 0), len(example.prompt), len(example.target)
+        return 3 * flops.forward_flops(settings.architecture, setup.bundle.vocabulary.size, *lengths)
+
+    return {
+        "step": step,
+        "loss": loss,
+        "norm": sum(squares) ** 0.5 if squares else None,
+        "step_flops": sum(sample_flops(e) for timed in job.timed_steps for e in data.examples(timed)) / job.runs,
+        "peak_tflops": flops.peak_tflops(setup.device, DTYPES[config.precision]),
+    }
+
+
+class Ours:
+    """The product's loader, prefetching, engine and monitor, called as its training loop calls them."""
+
+    def __init__(self, setup: Setup, checked_step: int) -> None:
+        self.config, self.device, self._stage = setup.config, setup.device, setup.stage
+        select_kernels(self.config.kernels, self.device)
+        self._loader = setup.loader()
+        self.model = preparation.make_model(self.config, setup.bundle)
+        setup.bundle = replace(setup.bundle, weights={})
+        self._engine = preparation.make_engine(self.config, setup.plan, self.model, self._loader, setup.ranks)
+        self.optimizer = self._engine.optimizer
+        self.decoder = type(self._loader.decoder).__name__
+        self._filler, self._checked_step = self._loader.synthetic(), checked_step
+        self._monitor = Monitor(Progress(), None, scales_loss=self.config.precision == "fp16")
+        self._steps = prefetched(self._load, range(1 << 31), self.device)
+        self.waits_s: list[float] = []
+
+    def _load(self, step: int) -> StepData:
+        first = step * self.config.batch_size  # Past the last timed step too, so that the prefetching never idles.
+        return self._loader.step(self._stage.mixture, range(first, first + self.config.batch_size))
+
+    def _update(self, data: StepData) -> Tensor:
+        return self._engine.step(data.batches, len(data.batches), data.tokens, self._filler)
+
+    def step(self) -> None:
+        started = time.perf_counter()
+        data = next(self._steps)
+        self.waits_s.append(time.perf_counter() - started)
+        step = len(self.waits_s)
+        torch.manual_seed(mix(self.config.seed, step, 0))
+        facts = StepFacts(step, len(data.places), data.tokens, self.config.lr, self.waits_s[-1], data.places, False)
+        self._monitor.add(facts, self._update(data))
+
+    def step_without_dropout(self) -> Sequence[Tensor]:
+        """Also without a graph, which would keep the dropout that it was captured with."""
+        with CAPTURE_LOCK:  # The prefetching thread holds it while it uses the loader.
+            self._checked = self._load(self._checked_step)
+        engine = self._engine
+        graphs = engine.graphs if isinstance(engine, FlatEngine) else None
+        self._use_graphs(None)
+        self.model.eval()
+        loss, norm, skipped = self._update(self._checked)
+        while skipped and self.config.precision == "fp16" and engine.loss_scale > 1:  # The scale is finding its level.
+            loss, norm, skipped = self._update(self._checked)
+        self.model.train()
+        self._use_graphs(graphs)
+        return loss, norm
+
+    def _use_graphs(self, graphs: Graphed | None) -> None:
+        if isinstance(self._engine, FlatEngine):
+            self._engine.graphs = graphs
+
+    @property
+    def graphs(self) -> int:
+        return self._engine.graphs.count if isinstance(self._engine, FlatEngine) and self._engine.graphs else 0
+
+    def forward(self) -> Tensor:
+        return self.model(self._checked.batches[0], self.config.label_smoothing)
+
+    def close(self) -> None:
+        self._steps.close()
+
+
+def baseline(setup: Setup, side: str, step: int) -> Baseline:
+    kind = Stock if side == STOCK else TunedStock
+    batch, weights = PlainData(setup).batch(step), setup.bundle.weights
+    setup.bundle = replace(setup.bundle, weights={})
+    return kind(weights, batch, setup.config, compiled=setup.job.case.baselines == "compiled")
