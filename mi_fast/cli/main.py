@@ -1,5 +1,6 @@
 """The `mi-fast` command. Each subcommand imports what it needs when it runs, so that the light ones start at once."""
 
+import io
 import os
 import sys
 import time
@@ -26,6 +27,8 @@ for commands in (training, inference, studies, data, models):
 def main(arguments: Sequence[str] | None = None) -> None:
     arguments = sys.argv[1:] if arguments is None else arguments
     end_with_launcher()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A task's name must not end a run in an ASCII locale.
     try:
         app(arguments, prog_name="mi-fast", obj=arguments)
     except (UserError, OSError) as error:

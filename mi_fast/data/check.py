@@ -49,6 +49,7 @@ class TaskStatistics:
     target_tokens: array = field(default_factory=lambda: array("H"))
     digests: array = field(default_factory=lambda: array("q"))
     labels: Counter[str] = field(default_factory=Counter)
+    unused_keys: set[str] = field(default_factory=set)
     with_image: int = 0
     cut: int = 0
 
@@ -59,6 +60,7 @@ class TaskStatistics:
         self.target_tokens.append(target)
         self.cut += codec.cuts.total() > cuts_before
         self.with_image += bool(row.image)
+        self.unused_keys.update(row.unused_keys)
         content = repr((row.templates, row.image, row.fields, sorted(map(repr, row.options)), row.target))
         self.digests.append(int.from_bytes(hashlib.blake2b(content.encode(), digest_size=8).digest(), signed=True))
         if (
@@ -73,7 +75,8 @@ class TaskStatistics:
         lengths = (np.asarray(tokens) for tokens in (self.prompt_tokens, self.target_tokens))
         spreads = (f"{tokens.mean():.0f} / {np.percentile(tokens, 90):.0f} / {tokens.max()}" for tokens in lengths)
         common = ", ".join(f"{brief(label, 24)} {count / rows:.0%}" for label, count in self.labels.most_common(3))
-        return [f"{rows:,}", f"{self.with_image:,}", *spreads, self.cut, rows - len(np.unique(self.digests)), common]
+        duplicates, unused = rows - len(np.unique(self.digests)), ", ".join(sorted(self.unused_keys)[:8])
+        return [f"{rows:,}", f"{self.with_image:,}", *spreads, self.cut, duplicates, common, unused]
 
 
 def _size_or_fault(key: tuple[str, bool]) -> Size | ImageError:
@@ -157,7 +160,19 @@ def check_data(
     ]
     lengths = "prompt tokens (mean / p90 / max)", "target tokens"
     print_table(
-        ("split", "task", "good rows", "with image", *lengths, "cut", "duplicates", "commonest targets"), table, title
+        (
+            "split",
+            "task",
+            "good rows",
+            "with image",
+            *lengths,
+            "cut",
+            "duplicates",
+            "commonest targets",
+            "unused fields",
+        ),
+        table,
+        title,
     )
     if faults:
         raise UserError(f"{data}: {faults:,} {'fault' if faults == 1 else 'faults'}, listed above")

@@ -112,7 +112,8 @@ def _table(path: Path, delimiters: str) -> Iterator[tuple[int, Record | UserErro
     with io.TextIOWrapper(_open(path), "utf-8-sig", "surrogateescape", newline="") as file:
         first = next((line for line in _text_lines(path, file) if line.strip()), "")
         file.seek(0)
-        reader = csv.reader(_text_lines(path, file), delimiter=max(delimiters, key=first.count), strict=True)
+        delimiter = max(delimiters, key=first.count)
+        reader = csv.reader(_text_lines(path, file), delimiter=delimiter, skipinitialspace=True, strict=True)
         header: list[str] = []
         number = 1
         try:
@@ -122,8 +123,8 @@ def _table(path: Path, delimiters: str) -> Iterator[tuple[int, Record | UserErro
                     header = [cell.strip().lower() for cell in cells]
                     if twice := next((name for name in header if name and header.count(name) > 1), None):
                         raise UserError(f"{path}:{number}: the column {twice!r} is there twice")
-                elif filled and filled[-1][0] >= len(header):
-                    fault = f"{len(cells)} cells under {len(header)} column names"
+                elif filled and (last := filled[-1][0]) and not any(header[last:]):
+                    fault = f"{len(filled)} cells under {sum(map(bool, header))} column names"
                     yield number, UserError(f"{fault}; the first line names the columns, and commas need quotes")
                 elif filled:
                     yield number, {header[column]: _cell(cell) for column, cell in filled}

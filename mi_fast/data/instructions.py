@@ -48,6 +48,8 @@ class Instructions:
             raise UserError(f"{file}: no such file")
         for path in (*beside, *filter(None, [file])):
             document, places = read_yaml(path)
+            if not document:
+                raise UserError(f"{path}: is empty; it maps each task's name to a list of instructions")
             self._places |= places
             for task, raw in document.items():
                 with located(f"{places[task]}: {task}"):

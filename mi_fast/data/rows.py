@@ -42,6 +42,7 @@ class Row:
     metric: str
     is_inferred: bool  # Whether the output and metric follow from the answer alone.
     instruction_origin: str
+    unused_keys: tuple[str, ...]
 
 
 def answer_kind(values: Sequence[Value]) -> str:
@@ -182,7 +183,7 @@ class RowParser:
         origin = None if "instruction" in record else self.instructions.origin(task)
         return Row(
             place, record.get("id"), task, templates, image, record.get("orientation") != "stored", fields,
-            options, record.get(OPTIONS, ()), target, references, output, metric, is_inferred, origin or "rows",
+            options, record.get(OPTIONS, ()), target, references, output, metric, is_inferred, origin or "rows", unused,
         )  # fmt: skip
 
 

@@ -61,7 +61,7 @@ def write_text(path: Path, text: str) -> None:
 def write_lines(path: Path | None, lines: Iterable[bytes]) -> None:
     """To standard output if there is no path. A pipe or device is written to, not replaced."""
     if path is None:
-        sys.stdout.writelines(line.decode() for line in lines)
+        sys.stdout.buffer.writelines(lines)
         return
     with (
         nullcontext(path) if path.exists() and not path.is_file() else atomic(path) as target,

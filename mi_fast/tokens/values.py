@@ -91,8 +91,8 @@ def parse_value(
     mixed = isinstance(raw, dict) and raw.keys() == {"parts"}
     items = raw["parts"] if mixed and isinstance(raw, dict) else raw
     if isinstance(items, list | tuple):
-        if not mixed and items and all(map(_is_number, items)):
-            raise UserError(f"{brief(raw)} has {len(items)} numbers, and a box has four: [x0, y0, x1, y1]")
+        if not mixed and (numbers := sum(map(_is_number, items))):
+            raise UserError(f"{brief(raw)} has {numbers} numbers, and a box is four and nothing else: [x0, y0, x1, y1]")
         parts = tuple(part for item in items if (part := part_of(item)) is not None)
         if len(parts) == len(items):
             texts = [part for part in parts if isinstance(part, str)]

@@ -8,7 +8,7 @@ import numpy as np
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
 from mi_fast import _native
-from mi_fast.runtime.errors import UserError
+from mi_fast.runtime.errors import UserError, brief
 
 BOS, PAD, EOS, UNK = range(4)
 TOKENIZER_FILES = ("vocab.json", "merges.txt")
@@ -66,7 +66,10 @@ class Vocabulary:
         self._tokenizer.model.save(str(folder))
 
     def encode(self, text: str) -> list[int]:
-        return self._tokenizer.encode(text).ids
+        try:
+            return self._tokenizer.encode(text).ids
+        except (TypeError, UnicodeError):  # The library's answer to half a character, as from a Latin-1 shell.
+            raise UserError(f"{brief(text)} is not valid Unicode") from None
 
     def token_starts(self, text: str) -> list[int]:
         """The index in `text` of the character at which each token starts."""

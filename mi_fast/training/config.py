@@ -190,7 +190,7 @@ def read_config(recipe: str | None, overrides: Mapping[str, Any]) -> TrainConfig
     return checked_config({key: value for key, value in values.items() if key not in known_and_null}, places)
 
 
-def config_to_yaml(config: TrainConfig) -> str:
+def config_to_yaml(config: TrainConfig, without: set[str]) -> str:
     """Every key, as a recipe that gives this run again."""
     unused = {second for first, second in _EITHER_OR if getattr(config, first)}
-    return yaml.safe_dump(config.model_dump(mode="json", exclude=unused), sort_keys=False, allow_unicode=True)
+    return yaml.safe_dump(config.model_dump(mode="json", exclude=unused | without), sort_keys=False, allow_unicode=True)

@@ -146,16 +146,19 @@ class Curriculum:
     def _check_rows(self) -> None:
         exists = lru_cache(maxsize=None)(lambda image: Path(image).is_file())
         total = sum(map(len, self.rows_by_task.values()))
-        checked, missing = 0, []
+        checked, missing, unused = 0, [], set[str]()
         for rows in self.rows_by_task.values():
             for index in spread(rows, -(-len(rows) * _ROWS_CHECKED_AHEAD // total)):
                 row, checked = self.dataset[index], checked + 1
+                unused.update(row.unused_keys)
                 if row.image and not exists(row.image):
                     missing.append(f"{row.place}: image {row.image}: no such file")
         if len(missing) > MAX_SKIPPED_SHARE * checked:
             raise UserError(
                 f"{missing[0]} ({len(missing):,} of {checked:,} rows lack their image; is image_root right?)"
             )
+        if unused:
+            say(f"No slot takes these fields, so the model does not see them: {', '.join(sorted(unused)[:8])}")
         if held_out_tasks := [task for task in self.rows_by_task if task in TASKS and TASKS[task].split == "test"]:
             say(f"Training on held-out tasks, whose scores will not be zero-shot: {', '.join(held_out_tasks)}")
 

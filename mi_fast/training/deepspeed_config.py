@@ -59,6 +59,11 @@ class DeepSpeedPlan:
         zero = self.engine_config.get("zero_optimization", {})
         return bool(zero.get("cpu_offload")) or (zero.get("offload_optimizer") or {}).get("device", "none") != "none"
 
+    def replaced_keys(self, config: TrainConfig) -> set[str]:
+        """Training keys whose defaults this file's scheduler or optimizer may leave unused."""
+        keys = {"lr", "warmup", "schedule"} if self.scheduler else set()
+        return (keys | (set() if "Adam" in self.optimizer else {"betas", "eps"})) - config.model_fields_set
+
     def describe(self) -> dict[str, Any]:
         """What must stay the same when a run resumes."""
         return {"optimizer": [self.optimizer, self.optimizer_options], "scheduler": self.scheduler}

@@ -21,6 +21,7 @@ from mi_fast.model.ofa import OFA
 from mi_fast.model.scratch import scratch_bundle
 from mi_fast.model.sources import find_tokenizer
 from mi_fast.runtime.console import say
+from mi_fast.runtime.errors import UserError
 from mi_fast.runtime.ranks import Ranks
 from mi_fast.tokens.codec import Codec
 from mi_fast.tokens.vocabulary import Vocabulary
@@ -159,6 +160,8 @@ def _measured_micro_batch(engine: Engine, loader: Loader, share: int) -> int:
 
 def make_engine(config: TrainConfig, plan: DeepSpeedPlan, model: OFA, loader: Loader, ranks: Ranks) -> Engine:
     """Also settles the loader's micro-batch size and its buckets."""
+    if config.fp8 and ranks.device.type == "cuda" and torch.cuda.get_device_capability() < (8, 9):
+        raise UserError(f"fp8=true needs a GPU of sm_89 or later, and this is a {torch.cuda.get_device_name()}")
     graph_limit = GRAPH_LIMIT if uses_graphs(config, plan, ranks.device) else 0
     engine = (
         PartitionedEngine(model, config, plan, ranks)

@@ -70,10 +70,14 @@ def _prepare(config: TrainConfig, plan: DeepSpeedPlan, run: RunFolder, ranks: Ra
     progress = checkpoints.read_progress(checkpoint) if checkpoint else checkpoints.Progress()
     if progress.step > curriculum.steps:
         raise UserError(f"{run.path}: is at step {progress.step} already, past the {curriculum.steps} asked for")
-    ranks.first(lambda: run.record(config, plan.describe() | curriculum.describe(), curriculum.steps))
+    content = plan.describe() | curriculum.describe()
+    changes = ranks.first(lambda: run.changes(config, content))
     if ranks.first(run.exported_step) == curriculum.steps:
         say(f"{run.path} has finished its {curriculum.steps:,} steps already.")
         return None
+    if changes:
+        say(f"Going on with changes in {', '.join(changes)}.")
+    ranks.first(lambda: run.record(config, plan, content, curriculum.steps))
     curriculum.print_rows()
 
     model = preparation.make_model(config, bundle)

@@ -5,16 +5,16 @@ from pathlib import Path
 from typing import Any
 
 from mi_fast.evaluation.evaluate import SCORES_FILE
-from mi_fast.runtime.console import say
 from mi_fast.runtime.errors import UserError
 from mi_fast.runtime.files import check_format, read_json, remove, write_json, write_text
 from mi_fast.training.checkpoints import Checkpoints, step_name, step_of
 from mi_fast.training.config import CONFIG_FILE, FREE_ON_RESUME, TrainConfig, config_to_yaml
+from mi_fast.training.deepspeed_config import DeepSpeedPlan
 from mi_fast.training.metrics_log import METRICS_FILE
 
 FORMAT_VERSION = 1
 RUN_FILE = "run.json"
-EXPORT_FILE = "training.json"
+DEEPSPEED_FILE, EXPORT_FILE = "ds_config.json", "training.json"
 _SHAPE_KEYS = (
     "model",
     "tokenizer",
@@ -69,13 +69,12 @@ class RunFolder:
             )
         return changes
 
-    def record(self, config: TrainConfig, content: Mapping[str, Any], steps: int) -> None:
-        if changes := self.changes(config, content):
-            say(f"Going on with changes in {', '.join(changes)}.")
+    def record(self, config: TrainConfig, plan: DeepSpeedPlan, content: Mapping[str, Any], steps: int) -> None:
         settings = config.model_dump(mode="json", exclude=set(FREE_ON_RESUME))
         described = {"format_version": FORMAT_VERSION, "steps": steps, "settings": settings, "content": content}
         write_json(self.path / RUN_FILE, described)
-        write_text(self.path / CONFIG_FILE, config_to_yaml(config.model_copy(update={"allow_changes": False})))
+        write_text(self.path / CONFIG_FILE, config_to_yaml(config, {"allow_changes", *plan.replaced_keys(config)}))
+        write_json(self.path / DEEPSPEED_FILE, read_json(plan.path))
 
     def validation(self, step: int) -> Path:
         return self.path / "valid" / step_name(step)

@@ -41,7 +41,8 @@ def make_schedule(
     automatic["total_num_steps"] = steps
     set_rate(config.lr)  # Some schedulers take their peak from the optimizer.
     try:
-        written = plan.scheduler.get("params", {})
+        peak = {"warmup_max_lr": "auto"} if plan.scheduler["type"] in ("WarmupLR", "WarmupDecayLR") else {}
+        written = peak | plan.scheduler.get("params", {})
         parameters = {key: automatic[key] if value == "auto" else value for key, value in written.items()}
         scheduler = getattr(lr_schedules, plan.scheduler["type"])(optimizer, **parameters)
     except (KeyError, TypeError, ValueError) as error:

@@ -17,9 +17,16 @@ from mi_fast.runtime.errors import UserError
 from tests.support import run_cli, write_jsonl
 
 ROWS = [
-    {"instruction": 'Is "<TEXT>", in <REGION>?\n<OPTION>', "text": "café; 007", "image": "img/a.png", "region": [1, 2, 30, 40], "options": ["true", "false"], "target": "true"},
+    {
+        "instruction": 'Is "<TEXT>", in <REGION>?\n<OPTION>',
+        "text": "café; 007",
+        "image": "img/a.png",
+        "region": [1, 2, 30, 40],
+        "options": ["true", "false"],
+        "target": "true",
+    },
     {"instruction": "Count <TEXT> <OPTION>", "text": "[laughs]", "options": ["1", "2.5"], "target": "1"},
-]  # fmt: skip
+]
 KEYS = list(ROWS[0])
 JSONL = "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in ROWS)
 
@@ -52,6 +59,7 @@ VARIANTS = {
     "zipped.jsonl.gz": gzip.compress(JSONL.encode()),
     "plain.csv": table(),
     "excel.CSV": "\ufeff" + table(";", header=[f" {key.title()}" for key in KEYS]),
+    "spaced.csv": table().replace(",img", ", img").replace(",true", ", true"),
     "pandas.csv": table(cell=repr),
     "plain.tsv": table("\t"),
     "table.parquet": parquet(),
@@ -98,6 +106,7 @@ BAD_FILES = {
     "wide.jsonl": (JSONL.encode("utf-16"), ":1: not UTF-8"),
     "latin.csv": (table().encode("latin-1"), ":3: not UTF-8"),
     "commas.csv": ("instruction,target\nHi, you,x\n", ":2: 3 cells under 2 column names"),
+    "title.csv": ("Report,\ninstruction,target\n", ":2: 2 cells under 1 column names"),
     "quote.csv": ('instruction,target\na,b\n"Hi,x\nc,d\n', ":3: a quotation mark is unmatched"),
     "twice.csv": ("target,instruction,Target\n", ":1: the column 'target' is there twice"),
     "comma.json": (json.dumps(ROWS, indent=2)[:-2] + ",\n]", ":27: not a valid JSON array"),
@@ -124,6 +133,7 @@ def test_a_bad_file_is_refused_with_line_and_cause(name, tmp_path):
         ({"region": [5, 5, 5, 9], "box_format": "xyxy"}, r"empty or inverted: boxes are \[x0, y0, x1, y1\]$"),
         ({"region": [0.1, 0.2, 0.5, 1]}, "looks like fractions"),
         ({"region": [1, 2, 3]}, "has 3 numbers"),
+        ({"region": ["n/a", 2, 30, 40]}, "has 3 numbers"),
         ({"region": "1, 2, 30, 40"}, "is text; write a box as a list"),
         ({"region": ["1", "2", "30", "40"]}, "is text; write a box as a list"),
         ({"region": {"x": 1}}, "region: .* is not text, a number, a box"),

@@ -62,10 +62,17 @@ def test_rouge_l_is_the_librarys():
 
 def lines(task, right_by_instruction, rows=4, **extra):
     return [
-        {"task": task, "id": row, "instruction": index, "prediction": "yes" if row < right else "no", "references": ["yes"]} | extra
+        {
+            "task": task,
+            "id": row,
+            "instruction": index,
+            "prediction": "yes" if row < right else "no",
+            "references": ["yes"],
+        }
+        | extra
         for index, right in enumerate(right_by_instruction)
         for row in range(rows)
-    ]  # fmt: skip
+    ]
 
 
 def test_tasks_aggregates_and_sensitivity(tmp_path, capsys):

@@ -95,7 +95,7 @@ def test_no_code_runs_from_a_checkpoint(zipped, bart_sized_tokenizer, tmp_path):
             return os.mkdir, (str(tmp_path / "ran"),)
 
     torch.save({"model": {}, "extra": MakesFolder()}, tmp_path / "m.pt", _use_new_zipfile_serialization=zipped)
-    with pytest.raises(UserError, match="refused: loading it would run posix.mkdir"):
+    with pytest.raises(UserError, match=r"refused: loading it would run posix\.mkdir"):
         read_model(str(tmp_path / "m.pt"), str(bart_sized_tokenizer))
     assert not (tmp_path / "ran").exists()
 

@@ -3,6 +3,7 @@
 import contextlib
 import sys
 import threading
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -25,7 +26,7 @@ def test_packed_prompts_unpack_to_their_patches_and_ids(prompts, data, patches, 
     ids, source, starts, offsets = _native.pack_prompts(prompts, images, patches, slots, PAD)
     assert (len(offsets), len(starts) - 1, len(ids), len(source)) == (slots[0], slots[0], *slots[2:])
     table = [(image, patch) for image in range(3) for patch in range(patches)] + ids.tolist()
-    unpacked = [[table[row] for row in source[first:end]] for first, end in zip(starts, starts[1:])]
+    unpacked = [[table[row] for row in source[first:end]] for first, end in pairwise(starts)]
     wanted = [
         [(image, patch) for patch in range(patches * (image >= 0))] + prompt for prompt, image in zip(prompts, images)
     ]

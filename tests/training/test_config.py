@@ -10,6 +10,7 @@ from mi_fast.runtime.errors import UserError
 from mi_fast.training.config import CONFIGS, TrainConfig, parse_overrides, read_config
 from mi_fast.training.curriculum import Curriculum
 from mi_fast.training.deepspeed_config import plan_deepspeed
+from mi_fast.training.run import train
 from tests.processes import ROOT
 from tests.support import largest_difference, quick_train, read_jsonl, weights_of, write_jsonl
 
@@ -150,6 +151,11 @@ def test_a_deepspeed_files_optimizer_and_scheduler_are_used(squares, tuned, tmp_
     before, after = weights_of(tuned), weights_of(tmp_path / "run/checkpoints/step-00000003")
     moved = sum((after[name].double() - before[name]).square().sum() for name in before) ** 0.5
     assert moved == pytest.approx(0.5 * 1e-2, rel=2e-3)  # One clipped step of plain SGD.
+    again = train(
+        read_config(str(tmp_path / "run/config.yaml"), {"output": tmp_path / "again"}),
+        str(tmp_path / "run/ds_config.json"),
+    )
+    assert largest_difference(weights_of(again), weights_of(tmp_path / "run/model")) == 0
 
 
 @pytest.fixture
@@ -185,7 +191,7 @@ def test_keys_choose_the_tasks(keys, quotas, benchmark):
 
 
 def test_a_misspelt_task_gets_a_suggestion(benchmark):
-    with pytest.raises(UserError, match="tasks: .*'image_captions'; did you mean 'image_caption'"):
+    with pytest.raises(UserError, match=r"tasks: .*'image_captions'; did you mean 'image_caption'"):
         Curriculum(TrainConfig(data=benchmark, tasks=["image_captions"]), {}, False)
 
 
