@@ -13,7 +13,7 @@ from mi_fast.runtime.devices import resolve_precision
 from mi_fast.training.config import TrainConfig
 from mi_fast.training.run import train
 
-STEPS, BATCH, PROMPT_WORDS, TARGET_WORDS, DISTINCT_WORDS = 300, 16, 12, 4, 64
+STEPS, BATCH, PROMPT_WORDS, TARGET_WORDS, DISTINCT_WORDS = 150, 16, 12, 4, 64
 POINTS = 30
 
 

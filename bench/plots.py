@@ -16,7 +16,7 @@ def throughput(rows: Sequence[Row], path: Path) -> None:
     labels, rates = [f"{row['case']}: {row['side']}" for row in timed], [row["samples_per_s"] for row in timed]
     bars = axes.barh(labels, rates, color=[f"C{sides.index(row['side'])}" for row in timed])
     axes.bar_label(bars, list(map(figure, rates)), padding=3)
-    axes.set(xlabel="samples/s", xscale="log" if timed else "linear")
+    axes.set(xlabel="samples/s")
     axes.margins(x=0.12, y=0.02)
     axes.invert_yaxis()
     canvas.savefig(path, dpi=100)
@@ -29,7 +29,7 @@ def loss_curves(rows: Sequence[Row], path: Path) -> None:
     axes = canvas.subplots()
     for row in rows:
         if "losses" in row:
-            axes.plot(row["steps"], row["losses"], label=row["side"])
+            axes.plot(row["steps"], row["losses"], "--" if axes.lines else "-", label=row["side"])
             axes.set(title=row["case"], xlabel="step", ylabel="training loss")
             axes.legend()
     canvas.savefig(path, dpi=100)

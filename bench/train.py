@@ -39,7 +39,7 @@ from bench.train_sides import Job, reference
 from mi_fast.runtime.errors import UserError
 from mi_fast.runtime.files import read_json
 
-RUNS = {"cuda": 30, "cpu": 4}
+RUNS = {"cuda": 30, "cpu": 3}
 _SAME_REFERENCE = {"kernels", "fp8", "activation_checkpointing", "decoder", "micro_batch", "cuda_graphs"}
 
 

@@ -42,7 +42,7 @@ GPU_GRIDS = {
 CPU_GRIDS = {
     "small": ["nano/96/16 lengths=ragged baselines=eager", "nano/96/16 lengths=ragged missing_image=omit"],
     "tiny": ["tiny/128/4"],
-    "base": ["base/128/2 baselines=eager", "base/128/2 lora_rank=16"],
+    "base": ["base/128/2 baselines=off", "base/128/2 lora_rank=16"],
 }
 
 
