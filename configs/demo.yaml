@@ -5,10 +5,13 @@ bins: 33
 bpe_size: 1000
 
 mixture: mixed
-steps: 3000
+steps: 3200
 batch_size: 32
 micro_batch: 32
-lr: 2.0e-3
+lr: 1.5e-3
+schedule: cosine
+warmup: 0.02
+betas: [0.9, 0.98]
 dropout: 0
 label_smoothing: 0
 

@@ -18,7 +18,7 @@ from mi_fast.tokens.geometry import Box
 Scenes = Sequence[Scene]
 Entry = dict[str, Any]
 
-_PRESENCE_QUESTIONS = 4
+_CAPTION_COPIES = 3  # A caption names all that there is to see, so it teaches seeing fastest.
 _JPEG = {"quality": 95, "subsampling": 0}  # Pillow's defaults smear the colour of a thin stroke.
 
 
@@ -73,6 +73,7 @@ def _coco(raw: Path, scenes: Scenes, rng: Random) -> None:
     _write_pictures(folder / "train2014", "COCO_train2014_{:012d}.jpg", scenes)
     write_document(folder / "annotations/instances_train2014.json", _instances(scenes))
     captions = [{"image_id": scene.id, "caption": sentences.caption(scene.things)} for scene in scenes]
+    captions *= _CAPTION_COPIES
     write_document(folder / "annotations/captions_train2014.json", {"annotations": captions})
 
 
@@ -104,7 +105,7 @@ def _vqa(raw: Path, scenes: Scenes, rng: Random) -> None:
         (scene, "what", ask(thing))
         for scene in scenes
         for ask in (sentences.color_question, sentences.shape_question)
-        for thing in rng.sample(scene.things, 2)
+        for thing in scene.things
     ]
     folder = raw / "VQA_V2"
     _write_questions(
@@ -113,13 +114,9 @@ def _vqa(raw: Path, scenes: Scenes, rng: Random) -> None:
 
 
 def _tdiuc(raw: Path, scenes: Scenes, rng: Random) -> None:
-    asked = []
-    for scene in scenes:
-        asked.append((scene, "color", sentences.color_question(rng.choice(scene.things))))
-        asked.append((scene, "counting", sentences.counting_question(scene)))
-        asked += [
-            (scene, "object_presence", sentences.presence_question(scene, rng)) for _ in range(_PRESENCE_QUESTIONS)
-        ]
+    asked = [(scene, "color", sentences.color_question(rng.choice(scene.things))) for scene in scenes[::2]]
+    asked += [(scene, "counting", sentences.counting_question(scene)) for scene in scenes[::2]]
+    asked += [(scene, "object_presence", sentences.presence_question(scene, rng)) for scene in 3 * list(scenes)]
     _write_questions(
         raw / "TDIUC/Questions/OpenEnded_mscoco_train2014_questions.json",
         raw / "TDIUC/Annotations/mscoco_train2014_annotations.json",
@@ -148,7 +145,8 @@ def _visual_genome(raw: Path, scenes: Scenes, rng: Random) -> None:
     catalog = [{"image_id": scene.id, "coco_id": scene.id, "width": SIDE_PX, "height": SIDE_PX} for scene in scenes]
     write_document(folder / "image_data.json", catalog)
     write_document(folder / "region_descriptions.json", [{"id": s.id, "regions": _regions(s)} for s in scenes])
-    relationships = [{"image_id": scene.id, "relationships": [_relationship(scene, rng)]} for scene in scenes]
+    pairs = [scene for scene in scenes if len(scene.things) == 2]  # A third thing could be a second right answer.
+    relationships = [{"image_id": scene.id, "relationships": [_relationship(scene, rng)]} for scene in pairs]
     write_document(folder / "relationships.json", relationships)
 
 
@@ -205,7 +203,8 @@ def _visdial(raw: Path, scenes: Scenes, rng: Random) -> None:
 
 
 def write_layouts(raw: Path, training: Scenes, held_out: Scenes) -> None:
-    for write in (_coco, _refcoco, _vqa, _tdiuc, _visual_genome):
+    for write in (_coco, _refcoco, _vqa, _tdiuc):
         write(raw, training, Random(write.__name__))
+    _visual_genome(raw, training[::2], Random(0))
     for write in (_nlvr, _vsr, _visual7w, _visdial):
         write(raw, held_out, Random(write.__name__))

@@ -1,5 +1,6 @@
 """Seeded scenes of coloured shapes, and their pictures."""
 
+from collections.abc import Iterator
 from functools import cache
 from random import Random
 from typing import NamedTuple
@@ -11,21 +12,22 @@ from mi_fast.tokens.geometry import Box
 
 SIDE_PX = 64
 COLORS = {
-    "red": (255, 30, 30),
+    "red": (255, 50, 20),
     "green": (20, 220, 40),
     "blue": (40, 110, 255),
     "yellow": (255, 235, 20),
-    "pink": (255, 70, 240),
+    "cyan": (20, 245, 245),
     "white": (255, 255, 255),
 }
 SHAPES = ("square", "triangle", "ring", "cross")
-THINGS_PER_SCENE = (2, 3, 4)
+THINGS_PER_SCENE = (1, 2, 3)  # A lone thing can be learnt before the model knows how to pick one out.
 
 # The ResNet centres a patch on every 16th pixel, so a thing in one of these cells falls to one patch.
 _CELL_CENTRES_PX = (16, 32, 48)
-_CELL_PX, _SMALLEST_PX = 14, 12
-_STROKE_PX = 3
-_BACKDROP_LEVEL = 110
+_THING_PX = 12
+_STROKE_PX = 2
+_DIMMEST = 85
+_TINT_PER_CELL = 75
 
 
 class Thing(NamedTuple):
@@ -33,7 +35,12 @@ class Thing(NamedTuple):
     shape: str
     row: int
     column: int
-    box: Box
+    brightness: int  # In percent.
+
+    @property
+    def box(self) -> Box:
+        x, y, half = _CELL_CENTRES_PX[self.column], _CELL_CENTRES_PX[self.row], _THING_PX // 2
+        return Box(x - half, y - half, x + half, y + half)
 
     @property
     def name(self) -> str:
@@ -47,41 +54,45 @@ class Scene(NamedTuple):
     things: tuple[Thing, ...]
 
 
-def _box_in_cell(row: int, column: int, rng: Random) -> Box:
-    side = rng.randint(_SMALLEST_PX, _CELL_PX)
-    x, y = (_CELL_CENTRES_PX[index] - _CELL_PX // 2 + rng.randint(0, _CELL_PX - side) for index in (column, row))
-    return Box(x, y, x + side, y + side)
-
-
-def make_scene(scene_id: int) -> Scene:
-    rng = Random(f"scene/{scene_id}")
+def _random_things(rng: Random) -> tuple[Thing, ...]:
     count, across = rng.choice(THINGS_PER_SCENE), len(_CELL_CENTRES_PX)
     cells = [divmod(cell, across) for cell in sorted(rng.sample(range(across**2), count))]
     looks = zip(rng.sample(list(COLORS), count), rng.sample(SHAPES, count))
-    return Scene(scene_id, tuple(Thing(*look, *cell, _box_in_cell(*cell, rng)) for look, cell in zip(looks, cells)))
+    return tuple(Thing(*look, *cell, rng.randint(_DIMMEST, 100)) for look, cell in zip(looks, cells))
+
+
+def distinct_scenes() -> Iterator[Scene]:
+    """No scene comes twice, so that no picture that is scored has been trained on under another name."""
+    rng, seen = Random(0), set()
+    while True:
+        if (things := _random_things(rng)) not in seen:
+            seen.add(things)
+            yield Scene(len(seen), things)
 
 
 @cache
 def _backdrop() -> Image.Image:
-    """Its tint tells a patch where it is, which OFA's position embeddings do not: they only bias attention."""
-    y, x = np.mgrid[:SIDE_PX, :SIDE_PX] * _BACKDROP_LEVEL // SIDE_PX
-    return Image.fromarray(np.stack([x, np.full_like(x, _BACKDROP_LEVEL // 3), y], -1).astype(np.uint8))
+    """A cell's tint tells its patch where it is. OFA's position embeddings do not: they only bias attention."""
+    nearest_cell = np.abs(np.arange(SIDE_PX)[:, None] + 0.5 - _CELL_CENTRES_PX).argmin(1)
+    red, blue = np.meshgrid(nearest_cell * _TINT_PER_CELL, nearest_cell * _TINT_PER_CELL)
+    return Image.fromarray(np.stack([red, np.zeros_like(red), blue], -1).astype(np.uint8))
 
 
 def _draw_thing(pen: ImageDraw.ImageDraw, thing: Thing) -> None:
-    color, (left, top, right, bottom) = COLORS[thing.color], thing.box
+    color = tuple(level * thing.brightness // 100 for level in COLORS[thing.color])
+    left, top, right, bottom = thing.box
     right, bottom = right - 1, bottom - 1  # Pillow includes the far edges.
-    x, y, half = (left + right) // 2, (top + bottom) // 2, _STROKE_PX // 2
+    inset = (_THING_PX - _STROKE_PX) // 2
     match thing.shape:
         case "square":
             pen.rectangle((left, top, right, bottom), color)
         case "triangle":
-            pen.polygon([(left, bottom), (x, top), (right, bottom)], color)
+            pen.polygon([(left, bottom), (left + inset, top), (right - inset, top), (right, bottom)], color)
         case "ring":
-            pen.ellipse((left, top, right, bottom), outline=color, width=_STROKE_PX - 1)
+            pen.ellipse((left, top, right, bottom), outline=color, width=_STROKE_PX)
         case "cross":
-            pen.rectangle((left, y - half, right, y + half), color)
-            pen.rectangle((x - half, top, x + half, bottom), color)
+            pen.rectangle((left, top + inset, right, bottom - inset), color)
+            pen.rectangle((left + inset, top, right - inset, bottom), color)
 
 
 def draw_scene(scene: Scene) -> Image.Image:

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from mi_fast.demo.scenes import COLORS, SHAPES, Scene, Thing
 
-_NUMBERS = ("zero", "one", "two", "three", "four")
+_NUMBERS = ("zero", "one", "two", "three")
+_ROWS, _COLUMNS = ("top", "middle", "bottom"), ("left", "center", "right")
 _OPPOSITES = {"left of": "right of", "right of": "left of", "above": "below", "below": "above"}
 
 
@@ -20,27 +21,28 @@ class Claim(NamedTuple):
     holds: bool
 
 
-def _mention(color: str, shape: str, noun: str, rng: Random) -> str:
-    """By colour, by shape or by both. `noun` stands in for a shape that is left out."""
-    return rng.choice((f"{color} {noun}", shape, f"{color} {shape}"))
+def _mentions(color: str, shape: str) -> tuple[str, str, str]:
+    return f"{color} one", shape, f"{color} {shape}"
 
 
-def _maybe_present(scene: Scene, noun: str, rng: Random) -> Claim:
-    """A mention of something, which a fair coin makes present or absent."""
-    holds = rng.random() < 0.5
-    present = {word for thing in scene.things for word in (f"{thing.color} {noun}", thing.shape, thing.name)}
-    while True:
-        mention = _mention(rng.choice(list(COLORS)), rng.choice(SHAPES), noun, rng)
-        if (mention in present) == holds:
-            return Claim(mention, holds)
+def _mention(thing: Thing, rng: Random) -> str:
+    return rng.choice(_mentions(thing.color, thing.shape))
+
+
+def _maybe_present(scene: Scene, rng: Random) -> Claim:
+    """A fair coin makes the mention present or absent, whatever its form, so that the words do not tell which."""
+    form, holds = rng.randrange(3), rng.random() < 0.5
+    present = {_mentions(thing.color, thing.shape)[form] for thing in scene.things}
+    every = (_mentions(color, shape)[form] for color in COLORS for shape in SHAPES)
+    return Claim(rng.choice([mention for mention in every if (mention in present) == holds]), holds)
 
 
 def caption(things: Sequence[Thing]) -> str:
-    return ", ".join(thing.name for thing in things)
+    return ", ".join(f"{thing.name} {_ROWS[thing.row]} {_COLUMNS[thing.column]}" for thing in things)
 
 
 def referring_phrase(thing: Thing, rng: Random) -> str:
-    return f"the {_mention(thing.color, thing.shape, 'one', rng)}"
+    return f"the {_mention(thing, rng)}"
 
 
 def color_question(thing: Thing) -> Exchange:
@@ -56,7 +58,7 @@ def counting_question(scene: Scene) -> Exchange:
 
 
 def presence_question(scene: Scene, rng: Random) -> Exchange:
-    mention, holds = _maybe_present(scene, "one", rng)
+    mention, holds = _maybe_present(scene, rng)
     return Exchange(f"Is there a {mention}?", "yes" if holds else "no")
 
 
@@ -69,17 +71,17 @@ def relation(subject: Thing, other: Thing) -> str:
 
 
 def pointing_question(thing: Thing, rng: Random) -> str:
-    return f"Which item is a {_mention(thing.color, thing.shape, 'object', rng)}?"
+    return f"Which thing is a {_mention(thing, rng)}?"
 
 
 def chat_question(thing: Thing, rng: Random) -> Exchange:
-    of_color = Exchange(f"And the {thing.shape} has what color?", thing.color)
-    return rng.choice((of_color, Exchange(f"And the {thing.color} thing has what shape?", thing.shape)))
+    of_color = Exchange(f"This {thing.shape} has what color?", thing.color)
+    return rng.choice((of_color, Exchange(f"This {thing.color} thing has what shape?", thing.shape)))
 
 
 def existence_claim(scene: Scene, rng: Random) -> Claim:
-    mention, holds = _maybe_present(scene, "object", rng)
-    return Claim(f"At least one item is a {mention}.", holds)
+    mention, holds = _maybe_present(scene, rng)
+    return Claim(f"One thing is a {mention}.", holds)
 
 
 def spatial_claim(scene: Scene, rng: Random) -> Claim:

@@ -26,8 +26,10 @@ class Architecture:
 
 
 RESNETS = {"resnet50": (3, 4, 6), "resnet101": (3, 4, 23), "resnet152": (3, 8, 36)}
+# pico and nano are not OFA's: they train on two cores.
 SIZES = {
-    "nano": Architecture(128, 4, 2, 2, (1, 1, 1), resnet_width=16),  # Not one of OFA's: it trains on two cores.
+    "pico": Architecture(32, 2, 1, 1, (1, 1, 1), resnet_width=8),
+    "nano": Architecture(64, 4, 2, 2, (1, 1, 1), resnet_width=8),
     "tiny": Architecture(256, 4, 4, 4, RESNETS["resnet50"]),
     "medium": Architecture(512, 8, 4, 4, RESNETS["resnet101"]),
     "base": Architecture(768, 12, 6, 6, RESNETS["resnet101"]),

@@ -1,0 +1,44 @@
+from functools import partial
+
+import pytest
+
+from mi_fast.demo import run as demo
+from mi_fast.demo.data import HELD_OUT_TASKS, TRAINED_TASKS, make_demo_data
+from mi_fast.runtime.errors import UserError
+from mi_fast.runtime.files import read_json
+from mi_fast.training.config import read_config
+from mi_fast.training.run import train
+
+
+def test_the_demo_prints_each_score_beside_chance_and_the_blacked_out_score(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(demo, "make_demo_data", partial(make_demo_data, scenes=24))
+    monkeypatch.setattr(demo, "_ROWS_PER_TASK", 2)
+    demo.run_demo(tmp_path, {"steps": "20", "batch_size": "8", "valid_rows_per_task": "0"})
+    lines = [line.split() for line in capsys.readouterr().out.splitlines()]
+    for kind, tasks in (("trained", TRAINED_TASKS), ("held-out", HELD_OUT_TASKS)):
+        seen, blind = (read_json(tmp_path / f"evaluation/{kind}{end}/scores.json") for end in ("", "-blacked-out"))
+        chance = demo.chance_scores(tmp_path / f"evaluation/{kind}/predictions.jsonl")
+        for task in tasks:
+            own = seen["tasks"][task]
+            figures = own["mean"], own["std"], chance[task], blind["tasks"][task]["mean"]
+            assert [kind, task, own["metric"], *(f"{figure:.1f}" for figure in figures)] in lines
+        overall = seen["aggregate"], blind["aggregate"], seen["sensitivity"]
+        assert [kind, *(f"{figure:.1f}" for figure in overall)] in lines
+
+
+@pytest.mark.parametrize(("keys", "message"), [({"data": "mine"}, "sets data itself"), ({"step": "3"}, "unknown key")])
+def test_a_bad_key_is_refused_before_any_work(tmp_path, keys, message):
+    with pytest.raises(UserError, match=message):
+        demo.run_demo(tmp_path, keys)
+    assert not any(tmp_path.iterdir())
+
+
+def test_a_short_run_learns_from_the_picture(tmp_path):
+    data = make_demo_data(tmp_path, scenes=800)
+    for file in (data / "valid").iterdir():
+        if file.stem != "VQA_color":
+            file.unlink()
+    keys = {"tasks": "VQA_color", "mixture": "multimodal", "steps": 150, "batch_size": 16, "valid_rows_per_task": 0}
+    model = train(read_config("demo", keys | {"data": data, "output": tmp_path / "run"}))
+    seen, blacked_out, _ = demo.compare(model, data, ["valid"], tmp_path / "scores")
+    assert seen["aggregate"] > blacked_out["aggregate"] + 25
