@@ -43,6 +43,7 @@ from bench.reporting import (
     time_over_ours,
 )
 from mi_fast.model.architecture import SIZES
+from mi_fast.runtime.allocators import tune_allocators
 
 KINDS = {
     "evaluation": Bench.evaluation,
@@ -122,6 +123,7 @@ def tables(rows: Sequence[Row], on_gpu: bool) -> list[Table]:
 
 
 def main() -> None:
+    tune_allocators()  # As the commands do, and for the baselines too.
     grids = GPU_GRIDS if timing.default_device().type == "cuda" else CPU_GRIDS
     parser = parser_for(__doc__)
     add_selection(parser, grids, RUNS)

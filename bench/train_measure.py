@@ -13,6 +13,7 @@ from bench.plain.training import Baseline
 from bench.train_cases import OURS
 from bench.train_sides import Job, Ours, Setup, baseline
 from mi_fast.data.decoders import DaliDecoder
+from mi_fast.runtime.allocators import tune_allocators
 
 # Of the mean loss in nats, and of the gradient's norm as a share.
 TOLERANCES = {"fp32": (2e-4, 3e-3), "bf16": (2e-2, 8e-2), "fp16": (2e-2, 8e-2), "fp8": (6e-2, 2e-1)}
@@ -92,6 +93,7 @@ def _print_profile(side: Side) -> None:
 
 
 def measure(job: Job, name: str, expected: Result, launched_at: float, with_profile: bool) -> Result:
+    tune_allocators()  # As the commands do, and for the baselines too.
     setup = Setup(job)
     config, device, compiles = setup.config, setup.device, CompileCounter(setup.device)
     side: Side = Ours(setup, expected["step"]) if name == OURS else baseline(setup, name, expected["step"])

@@ -33,14 +33,24 @@ def option_logprobs(
     return reference(hidden, embedding, vocabulary_size, edge_nodes, edge_tokens)
 
 
+def all_logprobs(hidden: Tensor, embedding: Tensor, vocabulary_size: int) -> Tensor:
+    """[rows, vocabulary_size], in at least fp32."""
+    wide = at_least_fp32(hidden.dtype)
+    if hidden.is_cuda and hidden.dtype != wide:  # In bf16, logits above 16 would come in steps of 0.125, and tie.
+        logits = torch.mm(hidden, embedding.T, out_dtype=wide)
+    else:
+        logits = hidden @ embedding.T
+    # The padding is cut off after the product: an odd width would cost a GPU its aligned kernels.
+    return logits[:, :vocabulary_size].log_softmax(1, dtype=wide)
+
+
 def reference(
     hidden: Tensor, embedding: Tensor, vocabulary_size: int, edge_nodes: Tensor, edge_tokens: Tensor
 ) -> Tensor:
     out = hidden.new_zeros(len(edge_nodes), dtype=at_least_fp32(hidden.dtype))
     chunk = max((CPU_CHUNK_LOGITS if hidden.is_cpu else GPU_CHUNK_LOGITS) // len(embedding), 1)
     for first in range(0, len(hidden), chunk):
-        # The padding is cut off after the product: an odd width would cost a GPU its aligned kernels.
-        logprobs = (hidden[first : first + chunk] @ embedding.T)[:, :vocabulary_size].log_softmax(1, dtype=out.dtype)
+        logprobs = all_logprobs(hidden[first : first + chunk], embedding, vocabulary_size)
         nodes = (edge_nodes - first).clamp(0, len(logprobs) - 1)
         out = torch.where(nodes + first == edge_nodes, logprobs[nodes, edge_tokens], out)
     return out

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 import typer
 
 from mi_fast.cli import data, inference, models, studies, training
+from mi_fast.runtime.allocators import tune_allocators
 from mi_fast.runtime.errors import UserError
 from mi_fast.runtime.launch import end_with_launcher
 
@@ -27,6 +28,9 @@ for commands in (training, inference, studies, data, models):
 def main(arguments: Sequence[str] | None = None) -> None:
     arguments = sys.argv[1:] if arguments is None else arguments
     end_with_launcher()
+    tune_allocators()
+    if not sys.stderr.isatty():
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A task's name must not end a run in an ASCII locale.
     try:

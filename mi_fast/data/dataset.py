@@ -159,10 +159,8 @@ class Dataset:
     def __getitem__(self, index: int) -> Row:
         file = self._file(index)
         place = f"{file.path}:{self._lines[index]}"
-        try:
+        with located(place):
             return self.parser.parse(formats.parse_line(self._read(file, index)), place, file.folder, file.unnamed_task)
-        except UserError as error:
-            raise UserError(f"{place}: {error}") from None
 
     def __iter__(self) -> Iterator[Row]:
         return map(self.__getitem__, range(len(self)))

@@ -68,7 +68,8 @@ class DaliDecoder(PillowDecoder):
 
         on_gpu = self.device.type == "cuda"
         threads = min(local_cores(), _DALI_THREADS)
-        pipeline = Pipeline(_DALI_BATCH, threads, self.device.index if on_gpu else None, prefetch_queue_depth=1)
+        index = torch.empty(0, device=self.device).device.index  # None on a CPU, as DALI wants it.
+        pipeline = Pipeline(_DALI_BATCH, threads, index, prefetch_queue_depth=1)
         with pipeline:
             files = fn.external_source(name="files", dtype=types.DALIDataType.UINT8)
             images = fn.decoders.image(

@@ -9,7 +9,7 @@ from typing import Any
 
 from mi_fast.benchmark.registry import TASKS, TaskSpec
 from mi_fast.data.instructions import Instructions, checked_templates, task_name_template
-from mi_fast.runtime.errors import UserError, brief, misspelling, suggestion
+from mi_fast.runtime.errors import UserError, brief, located, misspelling, suggestion
 from mi_fast.tokens.geometry import Box
 from mi_fast.tokens.templates import OPTIONS, RESERVED_KEYS, Template
 from mi_fast.tokens.values import Value, parse_value, scalar_text
@@ -149,10 +149,8 @@ class RowParser:
         make_box = _box_maker(record.get("box_format"))
 
         def value(key: str, raw: Any) -> Value:
-            try:
+            with located(key):
                 parsed = parse_value(raw, make_box, lambda path: self.find_image(path, folder))
-            except UserError as error:
-                raise UserError(f"{key}: {error}") from None
             box_expected = isinstance(raw, list) or "box" in key or "region" in key
             if box_expected and parsed.kind == "text" and _FOUR_NUMBERS.fullmatch(parsed.text):
                 raise UserError(f"{key}: {brief(raw)} is text; write a box as a list of four numbers, without quotes")

@@ -4,11 +4,11 @@ Keys and values go into a pool and stay where they are. A token lists its ancest
 reordering those lists.
 """
 
-import torch
 from torch import Tensor
 
 from mi_fast.data.packing import power_of_two
 from mi_fast.decoding.tries import Tries
+from mi_fast.kernels.option_logprobs import all_logprobs
 from mi_fast.kernels.segments import Segments
 from mi_fast.kernels.tree_attention import tree_attention
 from mi_fast.model.cross_attention import Absorbed, PaddedMemory, cross_context
@@ -72,5 +72,5 @@ class TreeDecoder:
 
         beams = len(ids) // len(memory.states)
         context = Absorbed(memory.states, memory.masked_bias(bias[:, None, None].expand(-1, 1, beams, -1)))
-        logits = model.logits(model.decoder(model.embed(ids), bool(space.codes), attend, context))
-        return logits[:, : model.vocabulary_size].log_softmax(1, torch.promote_types(logits.dtype, torch.float32)), pool
+        hidden = model.decoder(model.embed(ids), bool(space.codes), attend, context)
+        return all_logprobs(hidden, model.embed_tokens, model.vocabulary_size), pool

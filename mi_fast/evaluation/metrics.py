@@ -15,6 +15,7 @@ _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 Values = Sequence[Value]
 
 
+@lru_cache(256)  # Each of a row's answers is compared with all the others.
 def normalised(text: str) -> str:
     """Lower case, no ASCII punctuation, single spaces. Articles stay."""
     return " ".join(text.lower().translate(_NO_PUNCTUATION).split())

@@ -40,11 +40,16 @@ def _values(record: Record, key: str) -> tuple[Value, ...]:
         return tuple(map(parse_value, items))
 
 
-def _parse(record: Record, place: str, has_empty_cells: bool) -> Prediction:
+def _task_and_instruction(record: Record) -> tuple[str, int]:
     task = task_of(_required(record, "task"), "")
     index = scalar_text(_required(record, "instruction")) or ""
     if not index.strip().isdecimal() or int(index[:9]) >= MAX_INSTRUCTIONS:
         raise UserError(f"instruction is the template's index, such as 0, not {brief(record['instruction'])}")
+    return task, int(index)
+
+
+def _parse(record: Record, place: str, has_empty_cells: bool) -> Prediction:
+    task, instruction = _task_and_instruction(record)
     written = _required(record, "references")
     references, options = _values(record, "references"), _values(record, "options")
     if not references:
@@ -61,7 +66,7 @@ def _parse(record: Record, place: str, has_empty_cells: bool) -> Prediction:
         )
     row = "/".join(scalar_text(part) or repr(part) for part in (_required(record, "id"), record.get("row", "-")))
     decode = str(record.get("decode") or "free")
-    return Prediction(place, task, row, int(index), value, ranked, references, options, metric, decode, record)
+    return Prediction(place, task, row, instruction, value, ranked, references, options, metric, decode, record)
 
 
 def read_predictions(path: Path) -> Iterator[Prediction]:
@@ -70,3 +75,13 @@ def read_predictions(path: Path) -> Iterator[Prediction]:
         with located(f"{path}:{number}"):
             prediction = _parse(record, f"{path}:{number}", has_empty_cells)
         yield prediction
+
+
+def instruction_counts(path: Path) -> dict[str, int]:
+    """By task. Much quicker than reading the predictions."""
+    counts: dict[str, int] = {}
+    for number, record in records(path):
+        with located(f"{path}:{number}"):
+            task, instruction = _task_and_instruction(record)
+        counts[task] = max(counts.get(task, 0), instruction + 1)
+    return counts

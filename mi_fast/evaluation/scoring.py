@@ -9,7 +9,7 @@ import numpy as np
 
 from mi_fast.benchmark.registry import TASKS, is_text_task
 from mi_fast.evaluation.metrics import METRIC_FUNCTIONS, same_answer
-from mi_fast.evaluation.predictions import Prediction, read_predictions
+from mi_fast.evaluation.predictions import Prediction, instruction_counts, read_predictions
 from mi_fast.evaluation.statistics import aggregates, resampled, task_result
 from mi_fast.runtime.console import print_table
 from mi_fast.runtime.errors import UserError
@@ -73,16 +73,9 @@ class _Task:
         return scores.T.reshape(len(self.columns), len(self.rows), self.instructions)
 
 
-def _instruction_counts(path: Path) -> dict[str, int]:
-    counts: dict[str, int] = {}
-    for line in read_predictions(path):
-        counts[line.task] = max(counts.get(line.task, 0), line.instruction + 1)
-    return counts
-
-
 def score_file(path: Path) -> dict[str, Any]:
     """The scores in scores.json."""
-    counts = _instruction_counts(path)
+    counts = instruction_counts(path)
     tasks: dict[str, _Task] = {}
     for line in read_predictions(path):
         if line.task not in tasks:

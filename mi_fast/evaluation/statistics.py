@@ -28,13 +28,17 @@ def interval(values: np.ndarray) -> list[float]:
     return np.percentile(values[1:], [2.5, 97.5]).tolist()
 
 
+def _deviation(means: np.ndarray) -> np.ndarray:
+    return (means - means[:, :1]).std(1, ddof=1)  # Shifted, so that equal scores give exactly 0.
+
+
 def task_result(means: np.ndarray) -> dict[str, Any]:
     observed = means[0]
     return {
         "per_instruction": observed.tolist(),
         "max": float(observed.max()),
         "mean": float(observed.mean()),
-        "std": float(observed.std(ddof=1)) if len(observed) > 1 else None,
+        "std": float(_deviation(means)[0]) if len(observed) > 1 else None,
         "interval": interval(means.mean(1)),
     }
 
@@ -42,7 +46,7 @@ def task_result(means: np.ndarray) -> dict[str, Any]:
 def relative_spread(means: np.ndarray) -> np.ndarray:
     """100 x the sample standard deviation over instructions, divided by their mean; 0 where that is 0."""
     mean = means.mean(1)
-    return 100 * means.std(1, ddof=1) / np.where(mean > 0, mean, 1)
+    return 100 * _deviation(means) / np.where(mean > 0, mean, 1)
 
 
 def aggregates(multimodal: Sequence[np.ndarray], text: Sequence[np.ndarray]) -> dict[str, Any]:

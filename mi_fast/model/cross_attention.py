@@ -31,7 +31,8 @@ class PaddedMemory(NamedTuple):
             within = within - memory.offsets[:, None]
         rows = memory.starts[:-1, None] + within
         present = (within >= 0) & (rows < memory.starts[1:, None])
-        states = memory.states.index_select(0, (rows * present).flatten())
+        # Hidden places take some neighbour's row. All on one row, their zero gradients would queue for its atomics.
+        states = memory.states.index_select(0, rows.flatten() % len(memory.states))
         return PaddedMemory(states.unflatten(0, rows.shape), ~present)
 
     def masked_bias(self, bias: Tensor) -> Tensor:

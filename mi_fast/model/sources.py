@@ -8,6 +8,7 @@ from mi_fast.model import upstream
 from mi_fast.model.bundle import Bundle
 from mi_fast.model.folder import SETTINGS_FILE, read_folder, write_folder
 from mi_fast.model.scratch import PREFIX
+from mi_fast.runtime.console import say
 from mi_fast.runtime.errors import UserError
 from mi_fast.runtime.files import atomic
 from mi_fast.tokens.vocabulary import TOKENIZER_FILES
@@ -25,6 +26,7 @@ def _local_or_downloaded(name: str, patterns: Sequence[str]) -> Path:
         raise UserError(f"{name}: no such file or folder")
     from huggingface_hub import snapshot_download
 
+    say(f"Fetching {name} from the Hugging Face hub, or its cache.")
     try:
         return Path(snapshot_download(name, allow_patterns=list(patterns)))
     except Exception as error:  # Which exceptions arrive depends on the HTTP client of the library's version.

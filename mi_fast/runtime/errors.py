@@ -1,8 +1,7 @@
 """The error that users see, and the wording that its messages share."""
 
 import reprlib
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from difflib import get_close_matches
 
 _shallow = reprlib.Repr()  # YAML aliases can make a value whose full repr would never end.
@@ -13,13 +12,21 @@ class UserError(Exception):
     """A fault in the input or the settings. Commands print it as one line and exit with status 1."""
 
 
-@contextmanager
-def located(place: object) -> Iterator[None]:
-    """Puts `place`, such as `rows.jsonl:12`, before the message of a UserError raised inside."""
-    try:
-        yield
-    except UserError as error:
-        raise type(error)(f"{place}: {error}") from None
+class located:
+    """Puts `place`, such as `rows.jsonl:12`, before the message of a UserError raised inside.
+
+    A class, since it is entered for every row, and a generator costs several times as much.
+    """
+
+    def __init__(self, place: object) -> None:
+        self._place = place
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, UserError):
+            raise type(error)(f"{self._place}: {error}") from None
 
 
 def suggestion(name: str, known: Iterable[str], cutoff: float = 0.7) -> str:

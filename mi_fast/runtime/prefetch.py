@@ -3,6 +3,8 @@
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cache
+from itertools import chain, islice
 from typing import TypeVar
 
 import torch
@@ -15,6 +17,12 @@ Job = TypeVar("Job")
 Item = TypeVar("Item")
 
 
+@cache
+def _side_stream(device: torch.device) -> torch.cuda.Stream:
+    """Always the same one, since the allocator keeps freed memory by stream."""
+    return torch.cuda.Stream(device)
+
+
 def prefetched(
     prepare: Callable[[Job], Item], jobs: Iterable[Job], device: torch.device, depth: int | None = None
 ) -> Generator[Item]:
@@ -23,10 +31,13 @@ def prefetched(
     By default a CPU works nothing out ahead: the thread would only take a core from the model.
     """
     depth = 2 * (device.type == "cuda") if depth is None else depth
-    if not depth:
+    remaining = iter(jobs)
+    first_two = list(islice(remaining, 2 if depth else 0))
+    jobs = chain(first_two, remaining)
+    if len(first_two) < 2:  # Nothing to overlap.
         yield from map(prepare, jobs)
         return
-    stream = torch.cuda.Stream(device) if device.type == "cuda" else None
+    stream = _side_stream(device) if device.type == "cuda" else None
 
     def work(job: Job) -> Item:
         if stream is None:

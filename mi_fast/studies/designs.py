@@ -81,7 +81,7 @@ def clusters() -> Design:
 def sizes(model: str, names: Sequence[str] | None) -> Design:
     """A size's name stands for the model of that size in the family of `model`; anything else is a model itself."""
     prefix = next((prefix for prefix in (PREFIX, _HUB_PREFIX) if model.startswith(prefix)), None)
-    names = names or (("nano", "tiny") if prefix == PREFIX else ("tiny", "medium", "base", "large"))
+    names = names or (("pico", "nano") if prefix == PREFIX else ("tiny", "medium", "base", "large"))
     if prefix is None and any(name in SIZES for name in names):
         raise UserError(f"the other sizes of model={model} are unknown; list the models in --sizes")
     arms = [

@@ -30,7 +30,7 @@ class Value(NamedTuple):
     @property
     def text(self) -> str:
         """For text metrics and messages: boxes are spelt as whole pixels."""
-        return "".join(part if isinstance(part, str) else _spelt(part) for part in self.parts).strip()
+        return "".join([part if isinstance(part, str) else _spelt(part) for part in self.parts]).strip()
 
     def to_json(self) -> Any:
         parts = [_part_to_json(part) for part in self.parts]
@@ -78,6 +78,8 @@ def parse_value(
     raw: object, make_box: Callable[[Box], Box] = lambda box: box, find_image: Callable[[str], str] = str
 ) -> Value:
     """`make_box` converts and checks each box; `find_image` resolves each path."""
+    if isinstance(raw, str):  # By far the commonest.
+        return Value("text", (raw,))
 
     def part_of(item: Any) -> Part | None:
         if is_box(item):

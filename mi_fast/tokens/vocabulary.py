@@ -67,7 +67,7 @@ class Vocabulary:
 
     def encode(self, text: str) -> list[int]:
         try:
-            return self._tokenizer.encode(text).ids
+            return self._tokenizer.encode_batch_fast([text])[0].ids  # It skips the offsets.
         except (TypeError, UnicodeError):  # The library's answer to half a character, as from a Latin-1 shell.
             raise UserError(f"{brief(text)} is not valid Unicode") from None
 

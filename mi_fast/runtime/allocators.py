@@ -1,0 +1,19 @@
+"""Allocator settings for a process that is all ours. They are process-wide, so the Python API leaves them alone."""
+
+import ctypes
+import os
+import platform
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+
+
+def tune_allocators() -> None:
+    """Call it before CUDA starts."""
+    # Shapes vary, and fixed-size segments would leave each new CUDA graph unable to reuse the last one's memory.
+    if "PYTORCH_CUDA_ALLOC_CONF" not in os.environ:
+        os.environ.setdefault("PYTORCH_ALLOC_CONF", "expandable_segments:True")
+    # glibc hands each large tensor back to the system, and faulting its pages in again is a fifth of a CPU's step.
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_MAX, 0)
+        libc.mallopt(_M_TRIM_THRESHOLD, -1)
