@@ -1,6 +1,7 @@
 """Writes scenes as the raw downloads of real datasets, so that the real readers read them.
 
-The number of annotations on a scene sets each task's share of training.
+The number of annotations on a scene sets each task's share of training. The recipe's `weights` could not: they name
+tasks that a run with another `mixture` lacks.
 """
 
 import json

@@ -87,6 +87,5 @@ def existence_claim(scene: Scene, rng: Random) -> Claim:
 def spatial_claim(scene: Scene, rng: Random) -> Claim:
     subject, other = rng.sample(scene.things, 2)
     holds, true_relation = rng.random() < 0.5, relation(subject, other)
-    return Claim(
-        f"The {subject.name} is {true_relation if holds else _OPPOSITES[true_relation]} the {other.name}.", holds
-    )
+    stated = true_relation if holds else _OPPOSITES[true_relation]
+    return Claim(f"The {subject.name} is {stated} the {other.name}.", holds)

@@ -36,9 +36,9 @@ def test_a_bad_key_is_refused_before_any_work(tmp_path, keys, message):
 def test_a_short_run_learns_from_the_picture(tmp_path):
     data = make_demo_data(tmp_path, scenes=800)
     for file in (data / "valid").iterdir():
-        if file.stem != "VQA_color":
+        if file.stem != "image_caption":
             file.unlink()
-    keys = {"tasks": "VQA_color", "mixture": "multimodal", "steps": 150, "batch_size": 16, "valid_rows_per_task": 0}
+    keys = {"tasks": "image_caption", "mixture": "multimodal", "steps": 400, "batch_size": 16}
     model = train(read_config("demo", keys | {"data": data, "output": tmp_path / "run"}))
-    seen, blacked_out, _ = demo.compare(model, data, ["valid"], tmp_path / "scores")
-    assert seen["aggregate"] > blacked_out["aggregate"] + 25
+    seen, blacked_out, chance = demo.compare(model, data, ["valid"], tmp_path / "scores")
+    assert seen["aggregate"] > max(blacked_out["aggregate"], chance["image_caption"]) + 25
