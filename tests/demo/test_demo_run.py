@@ -34,7 +34,7 @@ def test_a_bad_key_is_refused_before_any_work(tmp_path, keys, message):
 
 
 def test_a_short_run_learns_from_the_picture(tmp_path):
-    data = make_demo_data(tmp_path, scenes=800)
+    data = make_demo_data(tmp_path, scenes=2000)
     for file in (data / "valid").iterdir():
         if file.stem != "image_caption":
             file.unlink()
