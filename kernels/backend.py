@@ -4,10 +4,13 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
+from importlib import metadata
 from importlib.util import find_spec
 from typing import Any, Literal, TypeVar, cast, get_args
 
 import torch
+
+BROKEN_INTERPRETER = "the interpreter of Triton 3.6 needs numpy below 2.4"
 
 Mode = Literal["auto", "triton", "reference"]
 Backend = Literal["reference", "compiled", "triton"]
@@ -73,6 +76,13 @@ def interpreting() -> bool:
     return os.environ.get("TRITON_INTERPRET") == "1"
 
 
+@cache
+def interpreter_is_broken() -> bool:
+    """With these versions it cannot run a loop whose bound is an argument."""
+    triton, numpy = (tuple(map(int, metadata.version(name).split(".")[:2])) for name in ("triton", "numpy"))
+    return triton <= (3, 6) and numpy >= (2, 4)
+
+
 def plain(op_name: str, device: torch.device, reference: Function) -> Function:
     """`reference`, compiled if that is the op's back end."""
     return cast(Function, _compile(reference)) if choose(op_name, device) == "compiled" else reference
@@ -95,6 +105,8 @@ def _decide(op_name: str, device: torch.device) -> tuple[Backend, str]:
         raise RuntimeError(f"{op_name}: the {chosen} back end needs the triton package; or use the mode 'reference'")
     if chosen == "triton" and device.type == "cpu" and not interpreting():
         raise RuntimeError(f"{op_name}: Triton kernels need a GPU, or TRITON_INTERPRET=1 in the environment")
+    if chosen == "triton" and interpreting() and interpreter_is_broken():
+        raise RuntimeError(f"{op_name}: {BROKEN_INTERPRETER}")
     return chosen, reason
 
 

@@ -5,6 +5,9 @@ import pytest
 import torch
 from hypothesis import settings
 
+from mi_fast.kernels.backend import BROKEN_INTERPRETER
+from mi_fast.runtime.errors import UserError
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.register_profile("fuzz", max_examples=5000, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -23,6 +26,16 @@ def pytest_configure(config):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs a CUDA device, and `pytest -m gpu`")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    try:
+        return (yield)
+    except (RuntimeError, UserError) as error:
+        if BROKEN_INTERPRETER in str(error):
+            pytest.skip(BROKEN_INTERPRETER)
+        raise
 
 
 @pytest.fixture(scope="session")
@@ -56,4 +69,12 @@ def tuned(squares, tmp_path_factory):
     """The model folder of a run that has learnt the answers' formats."""
     from tests.support import quick_train
 
-    return quick_train(squares, tmp_path_factory.mktemp("tuned") / "run", steps=60, batch_size=8, dropout=0, lr=2e-3)
+    return quick_train(squares, tmp_path_factory.mktemp("tuned") / "run", steps=160, batch_size=8, dropout=0, lr=2e-3)
+
+
+@pytest.fixture(scope="session")
+def start(squares, tmp_path_factory):
+    """A model folder that still has everything to learn, so that its gradients are large."""
+    from tests.support import quick_train
+
+    return quick_train(squares, tmp_path_factory.mktemp("start") / "run", steps=5)

@@ -48,9 +48,10 @@ def train(
 def demo(
     overrides: options.Overrides = None,
     output: Annotated[Path, Option(help="Where the scenes, the run and the scores go.")] = Path("runs/demo-tour"),
+    scenes: Annotated[int | None, Option(min=1, help="How many scenes to train on. [default: 5000]")] = None,
 ) -> None:
-    """The whole job on generated scenes, offline: build, train, evaluate."""
+    """The whole job on generated scenes, offline: build, train, evaluate, report."""
     from mi_fast.demo.run import run_demo
     from mi_fast.training.config import parse_overrides
 
-    run_demo(output, parse_overrides(overrides or []))
+    run_demo(output, parse_overrides(overrides or []), scenes)

@@ -31,7 +31,7 @@ HELD_OUT_TASKS = ("grounded_VQA", "natural_language_visual_reasoning", "visual_d
 _INSTRUCTIONS = Path(__file__).with_name("instructions.yaml")
 _STAMP = {"generator": "mi-fast demo"}
 _VERSION = 4  # Raise it when the same arguments give other data, so that old folders are drawn again.
-_LEAST_SCENES = 20
+_LEAST_SCENES, _USUAL_SCENES = 20, 5000
 _UNSEEN_SCENES = 300  # For the held-out tasks, and about as many again for validation.
 _SCENES_PER_TEXT_INSTANCE = 8
 
@@ -55,8 +55,9 @@ def _generate(raw: Path, data: Path, scenes: int) -> None:
     shutil.copy(_INSTRUCTIONS, data)
 
 
-def make_demo_data(folder: Path, scenes: int = 5000) -> Path:
+def make_demo_data(folder: Path, scenes: int | None = None) -> Path:
     """Writes `folder/raw` and builds it into `folder/data`, which it returns. Finished data is left as it is."""
+    scenes = scenes or _USUAL_SCENES
     if scenes < _LEAST_SCENES:
         raise UserError(f"scenes={scenes} is too few to split; use {_LEAST_SCENES} or more")
     raw, data, stamp = folder / "raw", folder / "data", folder / DEMO_STAMP_FILE

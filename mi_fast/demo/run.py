@@ -16,6 +16,7 @@ from mi_fast.demo.data import make_demo_data
 from mi_fast.evaluation.evaluate import Evaluation, select_rows
 from mi_fast.evaluation.files import PREDICTIONS_FILE
 from mi_fast.model.sources import read_model
+from mi_fast.report.page import write_report
 from mi_fast.runtime.console import print_table, say
 from mi_fast.runtime.errors import UserError
 from mi_fast.runtime.ranks import join_ranks
@@ -73,14 +74,15 @@ def _print_comparisons(comparisons: Mapping[str, Comparison]) -> None:
     print_table(("tasks", "aggregate", "blacked out", "Sensitivity"), overall)
 
 
-def run_demo(output: Path, overrides: Mapping[str, Any]) -> None:
+def run_demo(output: Path, overrides: Mapping[str, Any], scenes: int | None = None) -> None:
     """`overrides` are training keys. The same call again resumes."""
     places = {"data": output / "data", "output": output / "run"}
     if given := places.keys() & overrides.keys():
         raise UserError(f"the demo sets {min(given)} itself; choose its folder with --output, or use `mi-fast train`")
     config = read_config("demo", {**overrides, **places})
-    data = make_demo_data(output)
+    data = make_demo_data(output, scenes)
     model = train(config)
     folder = output / "evaluation"
     _print_comparisons({kind: compare(model, data, splits, folder / kind) for kind, splits in _SPLITS.items()})
     say(f"The predictions and scores are in {folder}")
+    write_report([output], output / "report.html")

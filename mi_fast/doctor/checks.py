@@ -75,6 +75,9 @@ def kernels(device: torch.device) -> Iterator[Finding]:
     if not has_triton:
         yield Finding("kernels", "note", "not checked, and not needed on a CPU; pip install triton to check them")
         return
+    if device.type == "cpu" and backend.interpreter_is_broken():
+        yield Finding("kernels", "note", f"not checked, and not needed on a CPU; {backend.BROKEN_INTERPRETER}")
+        return
     from mi_fast.kernels.verify import verify
 
     where = "on the GPU" if device.type == "cuda" else "in Triton's interpreter"

@@ -73,7 +73,7 @@ def _design(study: Study, config: TrainConfig) -> Design:
 def _on_demo_scenes(config: TrainConfig, scenes: int | None) -> TrainConfig:
     say("No data is given, so this study runs at small scale, on the demo's generated scenes.")
     folder = config.output.resolve() / (f"scenes-{scenes}" if scenes else "scenes")
-    return config.model_copy(update={"data": make_demo_data(folder, scenes) if scenes else make_demo_data(folder)})
+    return config.model_copy(update={"data": make_demo_data(folder, scenes)})
 
 
 def _start_note(planner: Planner, arms: Sequence[Arm], config: TrainConfig) -> list[str]:

@@ -1,5 +1,3 @@
-from functools import partial
-
 import pytest
 
 from mi_fast.demo import run as demo
@@ -7,13 +5,14 @@ from mi_fast.demo.data import HELD_OUT_TASKS, TRAINED_TASKS, make_demo_data
 from mi_fast.runtime.errors import UserError
 from mi_fast.runtime.files import read_json
 from mi_fast.training.config import read_config
+from mi_fast.training.metrics_log import read_metrics
 from mi_fast.training.run import train
 
 
 def test_the_demo_prints_each_score_beside_chance_and_the_blacked_out_score(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(demo, "make_demo_data", partial(make_demo_data, scenes=24))
     monkeypatch.setattr(demo, "_ROWS_PER_TASK", 2)
-    demo.run_demo(tmp_path, {"steps": "20", "batch_size": "8", "valid_rows_per_task": "0"})
+    demo.run_demo(tmp_path, {"steps": "20", "batch_size": "8", "valid_rows_per_task": "0"}, scenes=24)
+    assert all(task in (tmp_path / "report.html").read_text() for task in HELD_OUT_TASKS)
     lines = [line.split() for line in capsys.readouterr().out.splitlines()]
     for kind, tasks in (("trained", TRAINED_TASKS), ("held-out", HELD_OUT_TASKS)):
         seen, blind = (read_json(tmp_path / f"evaluation/{kind}{end}/scores.json") for end in ("", "-blacked-out"))
@@ -42,3 +41,17 @@ def test_a_short_run_learns_from_the_picture(tmp_path):
     model = train(read_config("demo", keys | {"data": data, "output": tmp_path / "run"}))
     seen, blacked_out, chance = demo.compare(model, data, ["valid"], tmp_path / "scores")
     assert seen["aggregate"] > max(blacked_out["aggregate"], chance["image_caption"]) + 25
+
+
+@pytest.mark.gpu
+def test_the_fused_and_reference_paths_learn_the_demo_alike(tmp_path):
+    data, scores = make_demo_data(tmp_path), {}
+    for kernels in ("reference", "auto", "triton"):
+        keys = {"tasks": "image_caption,object_grounding", "mixture": "multimodal", "steps": 1500, "kernels": kernels}
+        run = train(
+            read_config("demo", keys | {"data": data, "output": tmp_path / kernels, "valid_rows_per_task": 150})
+        )
+        scores[kernels] = read_metrics(run.parent)[-1]
+    for last in scores.values():
+        assert last["loss"] == pytest.approx(scores["reference"]["loss"], abs=0.05)
+        assert last["valid_aggregate"] == pytest.approx(scores["reference"]["valid_aggregate"], abs=5)

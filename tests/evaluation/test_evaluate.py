@@ -8,6 +8,7 @@ import pytest
 
 import mi_fast
 from mi_fast.decoding.predictor import Predictor
+from mi_fast.kernels import backend
 from tests.processes import MI_FAST, environment
 from tests.support import quick_train, read_jsonl, run_cli, write_jsonl
 
@@ -47,6 +48,14 @@ def test_other_protocols_always_give_an_option(mode, tuned, squares, tmp_path, c
     assert len(lines) == 6
     assert all(line["prediction"] in line["options"] for line in lines)
     assert scores["tasks"]["colour"]["decode"] == mode
+
+
+def test_the_fused_kernels_give_the_same_predictions_and_scores(tuned, squares, tmp_path, capsys):
+    flags = "--max-rows-per-task", 1, "--max-tokens", 4
+    with backend.use("triton"):
+        backend.describe("cpu")  # Raises if the interpreter cannot run.
+        fused, fused_scores = evaluate(capsys, tuned, squares, tmp_path / "fused", "--kernels", "triton", *flags)
+    assert evaluate(capsys, tuned, squares, tmp_path / "plain", *flags) == (fused, fused_scores)
 
 
 def test_a_rows_answer_does_not_decide_how_it_is_asked_or_scored(tuned, squares, tmp_path, capsys):

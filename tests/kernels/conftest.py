@@ -11,7 +11,7 @@ def poisoned_buffers(monkeypatch):
     def poisoning(allocate):
         def allocate_poisoned(*args, **kwargs):
             buffer = allocate(*args, **kwargs)
-            return buffer.fill_(torch.nan) if buffer.is_floating_point() else buffer
+            return buffer.fill_(torch.nan) if buffer.is_floating_point() and buffer.numel() else buffer
 
         return allocate_poisoned
 

@@ -54,8 +54,8 @@ def losses(model):
     return [line["loss"] for line in read_jsonl(model.parent / "metrics.jsonl")]
 
 
-def test_training_on_buckets_and_graphs_gives_the_same_weights(replays, squares, tuned, tmp_path, monkeypatch):
-    keys = TUNING | {"model": str(tuned), "dropout": 0, "missing_image": "omit"}
+def test_training_on_buckets_and_graphs_gives_the_same_weights(replays, squares, start, tmp_path, monkeypatch):
+    keys = TUNING | {"model": str(start), "dropout": 0, "missing_image": "omit"}
     plain = quick_train(squares, tmp_path / "plain", **keys)
     monkeypatch.setattr(preparation, "uses_graphs", lambda *_: True)
     graphed = quick_train(squares, tmp_path / "graphed", **keys)
@@ -118,9 +118,9 @@ def test_prefetching_keeps_the_order_stays_near_and_passes_on_errors():
 @pytest.mark.gpu
 @pytest.mark.parametrize("kernels", ["auto", "triton"])
 @pytest.mark.parametrize("ds_config", ["zero0", "zero1", "zero2", "zero2_offload", "zero3"])
-def test_the_tuned_path_follows_the_plain_one(ds_config, kernels, squares, tuned, tmp_path):
+def test_the_tuned_path_follows_the_plain_one(ds_config, kernels, squares, start, tmp_path):
     """DALI, the kernels, graphs and bf16 together, against Pillow and the references in fp32."""
-    keys = TUNING | {"model": str(tuned), "dropout": 0}
+    keys = TUNING | {"model": str(start), "dropout": 0}
     plain = quick_train(
         squares, tmp_path / "plain", decoder="pillow", kernels="reference", cuda_graphs=False, precision="fp32", **keys
     )

@@ -20,9 +20,9 @@ KEYS |= {"bins": None, "bpe_size": None}
 
 
 @pytest.fixture(scope="module")
-def plain(squares, tuned):
+def plain(squares, start):
     """Losses and weights from torch's AdamW on the bare model, with no DeepSpeed, flats or micro-batches."""
-    bundle, config = read_model(str(tuned)), TrainConfig(data=squares, **KEYS)
+    bundle, config = read_model(str(start)), TrainConfig(data=squares, **KEYS)
     model = bundle.build().train()
     for parameter in model.parameters():
         parameter.data = parameter.data.clone()
@@ -57,8 +57,8 @@ def plain(squares, tuned):
         ("zero3.json", {"micro_batch": 2, "activation_checkpointing": True}),
     ],
 )
-def test_every_stage_and_micro_batch_matches_plain_adamw(ds_config, keys, plain, squares, tuned, tmp_path):
-    model = quick_train(squares, tmp_path, ds_config, model=str(tuned), **KEYS | keys)
+def test_every_stage_and_micro_batch_matches_plain_adamw(ds_config, keys, plain, squares, start, tmp_path):
+    model = quick_train(squares, tmp_path, ds_config, model=str(start), **KEYS | keys)
     assert [line["loss"] for line in read_jsonl(tmp_path / "metrics.jsonl")] == pytest.approx(plain[0], rel=1e-5)
     assert largest_difference(weights_of(model), plain[1]) < 2e-6
 
@@ -66,20 +66,20 @@ def test_every_stage_and_micro_batch_matches_plain_adamw(ds_config, keys, plain,
 @pytest.mark.usefixtures("fp16_on_any_cpu")
 @pytest.mark.parametrize("stage", [0, 1, 2, 3])
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
-def test_low_precision_keeps_fp32_masters(precision, stage, plain, squares, tuned, tmp_path):
+def test_low_precision_keeps_fp32_masters(precision, stage, plain, squares, start, tmp_path):
     ds_config = tmp_path / "ds.json"
     section = {"enabled": True} | ({"initial_scale_power": 8} if precision == "fp16" else {})
     ds_config.write_text(json.dumps({precision: section, "zero_optimization": {"stage": stage}}))
-    model = quick_train(squares, tmp_path / "run", ds_config, model=str(tuned), **KEYS | {"micro_batch": 4, "lr": 1e-6})
+    model = quick_train(squares, tmp_path / "run", ds_config, model=str(start), **KEYS | {"micro_batch": 4, "lr": 1e-6})
     assert read_jsonl(tmp_path / "run/metrics.jsonl")[0]["loss"] == pytest.approx(plain[0][0], rel=0.03)
     # Rounding a weight near 1 to bf16 would move it by up to 4e-3.
-    assert 1e-7 < largest_difference(weights_of(model), weights_of(tuned)) < 4e-6
+    assert 1e-7 < largest_difference(weights_of(model), weights_of(start)) < 4e-6
 
 
-def test_triton_kernels_learn_as_the_references_do(squares, tuned, tmp_path):
+def test_triton_kernels_learn_as_the_references_do(squares, start, tmp_path):
     from mi_fast.kernels import backend
 
-    keys = KEYS | {"model": str(tuned), "steps": 2, "batch_size": 2, "precision": "fp32"}
+    keys = KEYS | {"model": str(start), "steps": 2, "batch_size": 2, "precision": "fp32"}
     with backend.use("auto"):
         models = [quick_train(squares, tmp_path / name, kernels=name, **keys) for name in ("triton", "reference")]
     losses = [[line["loss"] for line in read_jsonl(model.parent / "metrics.jsonl")] for model in models]

@@ -1,0 +1,5 @@
+task1_next:
+- '<DEFINITION>
+
+
+  <INPUT>'
