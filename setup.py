@@ -10,6 +10,7 @@ LINKED = {"mi_fast.kernels": "kernels", "mi_fast.configs": "configs"}
 setup(
     packages=[*find_packages(include=["mi_fast", "mi_fast.*"]), *LINKED],
     package_dir=LINKED,
+    include_package_data=False,
     package_data={"": ["*.yaml", "*.json", "*.pyi", "instructions/*.yaml", "templates/*"]},
     ext_modules=[
         Pybind11Extension(
