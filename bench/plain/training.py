@@ -1,5 +1,6 @@
 """The two baselines that train the plain OFA. Each steps on one batch, which is already padded and on the device."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 
 import torch
@@ -16,7 +17,7 @@ from mi_fast.training.config import TrainConfig
 from mi_fast.training.engine import import_deepspeed
 
 
-class Baseline:
+class Baseline(ABC):
     optimizer: torch.optim.Optimizer
     graphs = 0
 
@@ -42,9 +43,9 @@ class Baseline:
     def forward(self) -> Tensor:
         return self.model(self.batch, self.config.label_smoothing) / self.tokens
 
+    @abstractmethod
     def step(self) -> tuple[Tensor, Tensor]:
         """One update. Returns the mean loss and the gradient's norm."""
-        raise NotImplementedError
 
     def step_without_dropout(self) -> tuple[Tensor, Tensor]:
         self.model.set_dropout(0)

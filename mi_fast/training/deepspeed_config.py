@@ -16,7 +16,7 @@ from mi_fast.training.config import TrainConfig, checked_config
 DEFAULT_FILE = "zero2.json"
 
 # Element-wise optimizers only: one that works per tensor would see ZeRO's flat partitions as single tensors.
-OPTIMIZERS = ("AdamW", "Adam", "SGD", "Adagrad", "Adamax", "RMSprop", "Adadelta")
+OPTIMIZERS = ("AdamW", "Adam", "SGD", "Adamax", "RMSprop", "Adadelta")
 _SCHEDULERS = ("WarmupLR", "WarmupDecayLR", "WarmupCosineLR", "OneCycle", "LRRangeTest")
 _TWINS = {
     "train_batch_size": "batch_size",

@@ -81,7 +81,7 @@ class Engine(ABC):
         engine_config = {
             "timers": {"throughput": {"enabled": False}},  # It waits for the device twice a step.
             "steps_per_print": None,
-            "log_level": "INFO" if {"steps_per_print", "wall_clock_breakdown"} & plan.engine_config.keys() else "ERROR",
+            "log_level": "ERROR",
             **plan.engine_config,
             **extra,
             "train_micro_batch_size_per_gpu": 1,
@@ -102,6 +102,8 @@ class Engine(ABC):
             raise UserError(f"{plan.path}: {'.'.join(map(str, fault['loc']))}: {fault['msg']}") from None
         except (TypeError, ValueError, AssertionError, self.deepspeed.runtime.config.DeepSpeedConfigError) as error:
             raise UserError(f"{plan.path}: {' '.join(str(error).split())}") from error
+        if any(map(plan.engine_config.get, ("steps_per_print", "wall_clock_breakdown"))):
+            self.deepspeed.utils.logger.setLevel(logging.INFO)  # Only now, or it would print 600 lines of set-up.
 
     def prime(self, filler: Batch) -> None:
         """Creates the optimizer's state with an empty step, and undoes that and DeepSpeed's rounding of the weights."""

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 
 import pytest
 import torch
@@ -9,7 +10,7 @@ import torch
 from mi_fast.runtime.errors import UserError
 from mi_fast.training.config import CONFIGS, TrainConfig, parse_overrides, read_config
 from mi_fast.training.curriculum import Curriculum
-from mi_fast.training.deepspeed_config import plan_deepspeed
+from mi_fast.training.deepspeed_config import OPTIMIZERS, plan_deepspeed
 from mi_fast.training.run import train
 from tests.processes import ROOT
 from tests.support import largest_difference, quick_train, read_jsonl, weights_of, write_jsonl
@@ -156,6 +157,16 @@ def test_a_deepspeed_files_optimizer_and_scheduler_are_used(squares, tuned, tmp_
         str(tmp_path / "run/ds_config.json"),
     )
     assert largest_difference(weights_of(again), weights_of(tmp_path / "run/model")) == 0
+
+
+@pytest.mark.parametrize("optimizer", OPTIMIZERS)
+def test_each_optimizer_resumes_bit_for_bit(optimizer, squares, tmp_path):
+    document = {"optimizer": {"type": optimizer}, "zero_optimization": {"stage": 2}}
+    (ds_config := tmp_path / "ds.json").write_text(json.dumps(document))
+    whole = quick_train(squares, tmp_path / "a", ds_config, steps=3, save_every=2)
+    shutil.copytree(tmp_path / "a", tmp_path / "b", ignore=shutil.ignore_patterns("model", "step-*3"))
+    resumed = quick_train(squares, tmp_path / "b", ds_config, steps=3, save_every=2)
+    assert largest_difference(weights_of(whole), weights_of(resumed)) == 0
 
 
 @pytest.fixture
