@@ -40,8 +40,9 @@ def all_logprobs(hidden: Tensor, embedding: Tensor, vocabulary_size: int) -> Ten
         logits = torch.mm(hidden, embedding.T, out_dtype=wide)
     else:
         logits = hidden @ embedding.T
-    # The padding is cut off after the product: an odd width would cost a GPU its aligned kernels.
-    return logits[:, :vocabulary_size].log_softmax(1, dtype=wide)
+    # Masked and not cut off: an odd width would cost a GPU its aligned product, and any device a copy.
+    logits[:, vocabulary_size:] = -torch.inf
+    return logits.log_softmax(1, dtype=wide)[:, :vocabulary_size]
 
 
 def reference(

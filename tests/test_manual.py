@@ -49,4 +49,6 @@ def test_light_commands_import_no_torch_and_predict_no_deepspeed(tuned, tmp_path
     )
     for arguments in (["--help"], ["tasks"], ["score", tmp_path / "p.jsonl"]):
         assert {"typer", "torch"} & imported_by(*arguments) == {"typer"}
-    assert {"torch", "deepspeed"} & imported_by("predict", "--model", tuned, "--instruction", "Say 1") == {"torch"}
+    assert {"torch", "deepspeed", "torch._dynamo"} & imported_by(
+        "predict", "--model", tuned, "--instruction", "Say 1"
+    ) == {"torch"}

@@ -6,7 +6,6 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from mi_fast.kernels.position_bias import MAX_GRID
@@ -14,13 +13,14 @@ from mi_fast.model.architecture import CODE_PX, PATCH_PX, Settings
 from mi_fast.model.layouts import from_fairseq, to_fairseq
 from mi_fast.model.ofa import OFA
 from mi_fast.runtime.errors import UserError
+from mi_fast.runtime.tensor_files import shapes_only
 from mi_fast.tokens.boxes import BinGrid
 from mi_fast.tokens.vocabulary import Vocabulary
 from mi_fast.tokens.vqgan import VQGAN
 
 
 def empty_model(settings: Settings, vocabulary_size: int) -> OFA:
-    with torch.device("meta"):
+    with shapes_only():
         return OFA(settings, vocabulary_size)
 
 

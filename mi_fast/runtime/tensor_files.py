@@ -4,7 +4,8 @@ import argparse
 import pickle
 import re
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
 from mi_fast.runtime.errors import UserError
 
@@ -72,3 +74,17 @@ def check_tensors(found: Mapping[str, Any], expected: Mapping[str, Tensor]) -> N
         shape = list(tensor.shape) if isinstance(tensor, Tensor) else None
         if shape != list(expected[name].shape):
             raise UserError(f"tensor {name} has shape {shape}, and the model needs {list(expected[name].shape)}")
+
+
+class _NoInitialisation(TorchFunctionMode):
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if getattr(function, "__module__", None) == "torch.nn.init":
+            return None
+        return function(*args, **kwargs or {})
+
+
+@contextmanager
+def shapes_only() -> Iterator[None]:
+    """Modules made inside hold no data. Drawing their random weights would import torch's compiler, for a second."""
+    with torch.device("meta"), _NoInitialisation():
+        yield

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from mi_fast import _native
 from mi_fast.runtime.errors import UserError, located
 from mi_fast.runtime.files import read_yaml
-from mi_fast.runtime.tensor_files import check_tensors, read_tensors, write_tensors
+from mi_fast.runtime.tensor_files import check_tensors, read_tensors, shapes_only, write_tensors
 from mi_fast.tokens import vqgan_blocks
 
 _LATENTS_AT_ONCE = 256  # Their scores then stay in the cache.
@@ -57,7 +57,7 @@ class VQGAN(nn.Module):
             parameters = Parameters.model_validate(read_yaml(config)[0]["model"]["params"])
         except (KeyError, TypeError, ValidationError):
             raise UserError(f"{config}: expected model.params with ddconfig, n_embed and embed_dim") from None
-        with torch.device("meta"):
+        with shapes_only():
             model = VQGAN(parameters, gumbel="quantize.proj.weight" in tensors)
         with located(checkpoint):
             check_tensors(tensors, model.state_dict())
