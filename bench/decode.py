@@ -59,6 +59,7 @@ GPU_GRIDS = {
 CPU_GRIDS = {
     "tiny": ["evaluation tiny/256/2 compiled", "many-options tiny/256/3129", "four-options tiny/256/4"],
     "latency": [f"latency {size}/384/1" for size in ("tiny", "medium", "base", "large")],
+    "large": ["evaluation large/384/1", "many-options large/384/3129", "four-options large/384/2"],
 }
 RUNS = 3
 

@@ -25,7 +25,7 @@ from mi_fast.decoding.settings import Decoding
 from mi_fast.decoding.tree_decoder import TreeDecoder
 from mi_fast.decoding.tries import Tries
 from mi_fast.model.bundle import Bundle
-from mi_fast.model.encoder import Memory
+from mi_fast.model.encoder import EncoderLayer, Memory
 from mi_fast.runtime.batch import Prompts, to_device
 from mi_fast.runtime.devices import DTYPES, Precision, explaining_memory, resolve_precision
 from mi_fast.runtime.errors import UserError, located
@@ -98,6 +98,9 @@ class Predictor:
             self._graphed = {
                 run: Graphed(run, _GRAPHS) for run in (self.model.resnet, self.model.encode, self._tree.step)
             }
+        else:  # A graph would go on reading a bias that a longer one has replaced.
+            for layer in self.model.parts(EncoderLayer):
+                layer.known_biases = {}
         self._black: Tensor | None = None
 
     def open(

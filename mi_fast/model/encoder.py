@@ -65,9 +65,19 @@ class EncoderLayer(Layer):
     def __init__(self, size: Architecture) -> None:
         super().__init__(size)
         self.attn_ln = nn.LayerNorm(size.width)
+        self.known_biases: dict[int, Tensor] | None = None  # By grid. Only for weights that no longer change.
 
     def bias(self, absolute: Tensor, grid: int) -> Tensor:
         return position_bias(absolute, self.text_table, self.image_table, grid)
+
+    def _known_bias(self, absolute: Tensor, grid: int) -> Tensor:
+        """The bias of a longer prompt serves a shorter one too."""
+        known = self.known_biases
+        if known is None:
+            return self.bias(absolute, grid)
+        if grid not in known or known[grid].shape[-1] < absolute.shape[-1]:
+            known[grid] = self.bias(absolute, grid)
+        return known[grid]
 
     def forward(
         self, branch: Tensor, stream: Tensor | None, absolute: Tensor, prompts: Prompts
@@ -78,7 +88,7 @@ class EncoderLayer(Layer):
         self, branch: Tensor, stream: Tensor | None, absolute: Tensor, prompts: Prompts
     ) -> tuple[Tensor, Tensor]:
         stream, x = self.add_and_norm(branch, stream, None, self.self_attn_layer_norm)
-        bias = self.bias(absolute, prompts.grid)
+        bias = self._known_bias(absolute, prompts.grid)
         x = self.self_attn(x, lambda qkv: self_attention(qkv, bias, prompts.segments, self.self_attn.scale))
         stream, x = self.add_and_norm(x, stream, self.attn_ln, self.final_layer_norm)
         return self.feed_forward(x), stream

@@ -19,7 +19,7 @@ from mi_fast.runtime.errors import UserError, suggestion
 from mi_fast.training.config import TrainConfig
 
 MAX_SKIPPED_SHARE = 0.01
-_ROWS_CHECKED_AHEAD = 100_000  # More would take longer than opening the data does. `mi-fast check` reads them all.
+_ROWS_CHECKED_AHEAD = 50_000  # More would take longer than opening the data does. `mi-fast check` reads them all.
 
 RowsByTask = dict[str, np.ndarray]
 
