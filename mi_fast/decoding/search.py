@@ -86,10 +86,10 @@ def search(
         if uniforms is not None:
             allowed = _keep_one_sample(allowed, torch.from_numpy(uniforms[live, step]).to(device), settings)
         # Twice the beam, since up to half of the candidates end here.
-        gains, tokens = allowed.topk(2 * beam)
+        gains, candidates = allowed.topk(2 * beam)
         score, choice = (gains + beams.score.view(-1, 1)).view(len(live), -1).topk(2 * beam)
         sample = torch.arange(len(live), device=device)[:, None]
-        parent, token = choice // (2 * beam), tokens.view(len(live), -1)[sample, choice]
+        parent, token = choice // (2 * beam), candidates.view(len(live), -1)[sample, choice]
         logprob = beams.logprob[sample, parent] + logprobs[sample * beam + parent, token]
 
         on_host = torch.stack([score.double(), logprob.double(), parent.double(), token.double()]).cpu().numpy()
