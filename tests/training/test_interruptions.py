@@ -43,6 +43,11 @@ def saved_steps(run):
     return [int(path.name[5:]) for path in sorted(run.glob("checkpoints/step-*"))]
 
 
+def is_saving(run, step):
+    """Or is past that save, should this process have slept through it."""
+    return (run / f"checkpoints/.step-{step:08d}.partial/settings.json").exists() or logged_steps(run) > step
+
+
 def assert_same_run(first, second):
     assert largest_difference(weights_of(first / "model"), weights_of(second / "model")) == 0
     histories = [
@@ -59,7 +64,7 @@ def test_kills_and_signals_across_epochs_and_stages_change_no_bit(squares, tmp_p
     command = [*MI_FAST, "train", *key_values(QUICK | keys | {"data": squares, "output": run})]
 
     with started(command, log) as process:  # In the first stage's second epoch, and in the middle of a save.
-        wait_until(lambda: any(run.glob("checkpoints/.step-00000006.partial/*")), process)
+        wait_until(lambda: is_saving(run, 6), process)
         process.kill()
     with started(command, log) as process:
         wait_until(lambda: logged_steps(run) >= 10, process)
@@ -83,9 +88,9 @@ def test_kills_and_signals_across_epochs_and_stages_change_no_bit(squares, tmp_p
     assert [path.name for path in sorted((run / "checkpoints").iterdir())] == ["step-00000045", "step-00000048"]
 
 
-def test_two_ranks_save_on_ctrl_c_under_deepspeed_and_resume_under_our_launcher(squares, tmp_path):
+def test_two_ranks_survive_ctrl_c_a_kill_and_sigterm_under_both_launchers(squares, tmp_path):
     def keys(name):
-        return key_values(QUICK | {"data": squares, "output": tmp_path / name, "steps": 40, "log_every": 1})
+        return key_values(QUICK | {"data": squares, "output": tmp_path / name, "steps": 80, "log_every": 1})
 
     command = deepspeed_command(2, ROOT / "mi_fast/train.py", "--ds_config", "zero2.json", *keys("run"))
     with started(command, tmp_path / "log") as process:
@@ -94,7 +99,15 @@ def test_two_ranks_save_on_ctrl_c_under_deepspeed_and_resume_under_our_launcher(
         watcher = subprocess.Popen(["sleep", "120"])  # The launcher may leave before its ranks have saved.
         wait_until(lambda: "the same command resumes" in (tmp_path / "log").read_text(), watcher)
         watcher.kill()
-    assert saved_steps(tmp_path / "run") == [logged_steps(tmp_path / "run")] != [40]
+    assert saved_steps(tmp_path / "run") == [logged_steps(tmp_path / "run")] != [80]
+    with started([*command, "save_every=4"], tmp_path / "log") as process:
+        wait_until(lambda: is_saving(tmp_path / "run", 20), process)
+        os.killpg(process.pid, signal.SIGKILL)
+    with started([*MI_FAST, "train", "--gpus", "2", *keys("run")], tmp_path / "log") as process:
+        wait_until(lambda: logged_steps(tmp_path / "run") >= 28, process)
+        process.terminate()
+        assert process.wait(120) == 128 + signal.SIGTERM
+    assert saved_steps(tmp_path / "run")[-1] == logged_steps(tmp_path / "run") < 80
     for name in ("run", "unbroken"):
         subprocess.run([*MI_FAST, "train", "--gpus", "2", *keys(name)], env=environment(), check=True, timeout=300)
     assert_same_run(tmp_path / "run", tmp_path / "unbroken")
