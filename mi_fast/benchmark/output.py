@@ -12,13 +12,12 @@ import msgspec
 from msgspec import Struct
 
 from mi_fast.benchmark.parsing import read_document
-from mi_fast.benchmark.registry import DATA_FORMAT_VERSION, TASKS
+from mi_fast.benchmark.registry import DATA_FORMAT_VERSION, MANIFEST, TASKS
 from mi_fast.benchmark.results import SPLITS, BuildReport, Settings, TaskResult
 from mi_fast.benchmark.sampling import task_file
 from mi_fast.runtime.errors import UserError
 from mi_fast.runtime.files import atomic, check_format, remove, write_json
 
-MANIFEST = "manifest.json"
 _GENERATOR = "mi-fast build"
 _STAGING = ".mi-fast-build"
 

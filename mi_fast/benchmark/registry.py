@@ -8,6 +8,7 @@ from typing import Any, Literal
 from mi_fast.runtime.files import read_yaml
 
 DATA_FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
 TEXT_TEMPLATE = "<DEFINITION>\n\n<INPUT>"
 
 CLUSTERS = {

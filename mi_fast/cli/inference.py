@@ -11,6 +11,7 @@ from typer import Option
 from mi_fast import DEFAULT_MODEL
 from mi_fast.cli import options
 from mi_fast.decoding.settings import Decoding
+from mi_fast.evaluation.files import PREDICTIONS_FILE
 from mi_fast.runtime.errors import UserError
 
 if TYPE_CHECKING:
@@ -165,7 +166,7 @@ def score(
     """Score a file of predictions."""
     from mi_fast.evaluation.scoring import print_scores, score_file
 
-    scores = score_file(predictions / "predictions.jsonl" if predictions.is_dir() else predictions)
+    scores = score_file(predictions / PREDICTIONS_FILE if predictions.is_dir() else predictions)
     if as_json:
         print(json.dumps(scores, indent=2))
     else:

@@ -14,7 +14,7 @@ import numpy as np
 from mi_fast.data.dataset import Dataset, open_dataset
 from mi_fast.data.formats import Report
 from mi_fast.data.pictures import ImageError, decode_picture, open_picture
-from mi_fast.data.rows import Row
+from mi_fast.data.rows import ImageKey, Row
 from mi_fast.runtime.console import print_table, progress
 from mi_fast.runtime.errors import UserError, brief, located
 from mi_fast.tokens.boxes import BinGrid, Size
@@ -79,7 +79,7 @@ class TaskStatistics:
         return [f"{rows:,}", f"{self.with_image:,}", *spreads, self.cut, duplicates, common, unused]
 
 
-def _size_or_fault(key: tuple[str, bool]) -> Size | ImageError:
+def _size_or_fault(key: ImageKey) -> Size | ImageError:
     try:
         return decode_picture(open_picture(*key)).size
     except ImageError as error:
@@ -89,7 +89,7 @@ def _size_or_fault(key: tuple[str, bool]) -> Size | ImageError:
 def check_rows(dataset: Dataset, codec: Codec, report: Report) -> dict[str, TaskStatistics]:
     """Decodes each image once."""
     statistics: dict[str, TaskStatistics] = defaultdict(TaskStatistics)
-    sizes: dict[tuple[str, bool], Size | ImageError] = {}
+    sizes: dict[ImageKey, Size | ImageError] = {}
     with ThreadPoolExecutor() as pool, progress("Checking rows", len(dataset)) as advance:
         for first in range(0, len(dataset), _ROWS_AT_ONCE):
             rows: list[Row | UserError] = []
@@ -98,13 +98,13 @@ def check_rows(dataset: Dataset, codec: Codec, report: Report) -> dict[str, Task
                     rows.append(dataset[index])
                 except UserError as error:
                     rows.append(error)
-            keys = {(row.image, row.upright) for row in rows if isinstance(row, Row) and row.image}
+            keys = {row.image_key for row in rows if isinstance(row, Row) and row.image_key}
             new = [key for key in keys if key not in sizes]
             sizes |= zip(new, pool.map(_size_or_fault, new))
             for row in rows:
                 if isinstance(row, UserError):
                     report(row)
-                elif isinstance(size := sizes[row.image, row.upright] if row.image else (1, 1), ImageError):
+                elif isinstance(size := sizes[row.image_key] if row.image_key else (1, 1), ImageError):
                     report(UserError(f"{row.place}: {size}"))
                 else:
                     try:

@@ -10,12 +10,12 @@ import torch
 from torch import Tensor
 
 from mi_fast.data.pictures import TURNS, ImageError, Picture, open_picture, square_pixels
+from mi_fast.data.rows import ImageKey
 from mi_fast.runtime.console import say
 from mi_fast.runtime.devices import local_cores
 from mi_fast.runtime.errors import UserError
 
 DecoderName = Literal["auto", "dali", "pillow"]
-ImageKey = tuple[str, bool]  # Path, and whether EXIF rotation applies.
 Given = TypeVar("Given")
 Made = TypeVar("Made")
 

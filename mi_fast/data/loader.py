@@ -9,13 +9,13 @@ import torch
 from torch import Tensor
 
 from mi_fast.data.dataset import Dataset
-from mi_fast.data.decoders import ImageKey, PillowDecoder
+from mi_fast.data.decoders import PillowDecoder
 from mi_fast.data.packing import Buckets, Example, Shape, pack_prompts, pack_targets
 from mi_fast.data.pictures import ImageError, Picture
-from mi_fast.data.rows import Row
+from mi_fast.data.rows import ImageKey, Row
 from mi_fast.data.sampling import Mixture, balanced_shares, mix
 from mi_fast.runtime.batch import Batch, to_device
-from mi_fast.runtime.errors import UserError
+from mi_fast.runtime.errors import located
 from mi_fast.tokens.boxes import Size
 from mi_fast.tokens.codec import Codec
 from mi_fast.tokens.vocabulary import BOS, EOS
@@ -23,15 +23,11 @@ from mi_fast.tokens.vocabulary import BOS, EOS
 _BYTES_PER_TOKEN = 4
 
 
-def image_key(row: Row) -> ImageKey | None:
-    return (row.image, row.upright) if row.image else None
-
-
 class Images:
     """The distinct pictures of some rows, decoded. The last one is the black image."""
 
     def __init__(self, rows: Sequence[Row], decoder: PillowDecoder) -> None:
-        keys = list(dict.fromkeys(filter(None, map(image_key, rows))))
+        keys = list(dict.fromkeys(row.image_key for row in rows if row.image_key))
         opened = dict(zip(keys, decoder.open(keys)))
         pictures = {key: picture for key, picture in opened.items() if isinstance(picture, Picture)}
         pixels, faults = decoder.decode(list(pictures.values()))
@@ -43,7 +39,7 @@ class Images:
 
     def find(self, row: Row) -> tuple[int, Size]:
         """The index of the row's picture, and its size before resizing."""
-        found = self._found[image_key(row)]
+        found = self._found[row.image_key]
         if isinstance(found, ImageError):
             raise found
         return found
@@ -103,15 +99,13 @@ class Loader:
         examples, places, skipped, cuts_before = [], [], [], self.codec.cuts.total()
         for (position, _), row in zip(share, rows):
             try:
-                image, size = images.find(row)
-                examples.append(
-                    self.example(row, position, -1 if self.omit_missing_images and not row.image else image, size)
-                )
+                with located(row.place):
+                    image, size = images.find(row)
+                    is_omitted = self.omit_missing_images and not row.image
+                    examples.append(self.example(row, position, -1 if is_omitted else image, size))
                 places.append(row.place)
             except ImageError as error:
-                skipped.append(f"{row.place}: {error}")
-            except UserError as error:
-                raise UserError(f"{row.place}: {error}") from None
+                skipped.append(str(error))
         firsts = range(0, len(examples), self.micro_batch)
         batches = [self.pack(examples[first : first + self.micro_batch], images.pixels) for first in firsts]
         return StepData(

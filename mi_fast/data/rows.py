@@ -24,6 +24,8 @@ _PICTURE_NAME = re.compile(r"\S\.(jpe?g|png|webp|gif|bmp|tiff?|avif)\s*$", re.IG
 _FOUR_NUMBERS = re.compile(r"[\[(]?\s*(-?[\d.]+[,;\s]+){3}-?[\d.]+\s*[\])]?")
 _FREE_METRICS = {"box": "box_accuracy", "boxes": "box_f1"}
 
+ImageKey = tuple[str, bool]  # Path, and whether EXIF rotation applies.
+
 
 @dataclass(slots=True)
 class Row:
@@ -43,6 +45,10 @@ class Row:
     is_inferred: bool  # Whether the output and metric follow from the answer alone.
     instruction_origin: str
     unused_keys: tuple[str, ...]
+
+    @property
+    def image_key(self) -> ImageKey | None:
+        return (self.image, self.upright) if self.image else None
 
 
 def answer_kind(values: Sequence[Value]) -> str:

@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from mi_fast.benchmark.registry import DATA_FORMAT_VERSION
+from mi_fast.benchmark.registry import DATA_FORMAT_VERSION, MANIFEST
 from mi_fast.data.formats import suffix_of
 from mi_fast.runtime.errors import UserError
 from mi_fast.runtime.files import check_format, read_json
 
-MANIFEST = "manifest.json"
 SPLITS = ("train", "valid", "test", "text_train", "text_test")
 _OTHER_NAMES = {"val": "valid", "validation": "valid", "dev": "valid"}
 _UPSTREAM_FOLDERS = ("training_data", "testing_data")

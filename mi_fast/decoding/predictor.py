@@ -13,10 +13,10 @@ from torch import Tensor
 
 from mi_fast.data.codes import ImageCoder
 from mi_fast.data.dataset import Dataset, open_dataset
-from mi_fast.data.decoders import DecoderName, ImageKey, make_decoder
-from mi_fast.data.loader import Images, image_key
+from mi_fast.data.decoders import DecoderName, make_decoder
+from mi_fast.data.loader import Images
 from mi_fast.data.packing import Example, Shape, pack_prompts, power_of_two
-from mi_fast.data.rows import Row
+from mi_fast.data.rows import ImageKey, Row
 from mi_fast.data.sampling import mix
 from mi_fast.decoding.constraints import BoxGrammar, CodeGrid, Constraint, FreeText, OptionTrie
 from mi_fast.decoding.ranking import rank_options
@@ -27,6 +27,7 @@ from mi_fast.decoding.tries import Tries
 from mi_fast.model.bundle import Bundle
 from mi_fast.model.encoder import EncoderLayer, Memory
 from mi_fast.runtime.batch import Prompts, to_device
+from mi_fast.runtime.console import say
 from mi_fast.runtime.devices import DTYPES, Precision, explaining_memory, resolve_precision
 from mi_fast.runtime.errors import UserError, located
 from mi_fast.runtime.graphs import Graphed
@@ -68,6 +69,11 @@ class _Question(NamedTuple):
     prompt: list[int]
     options: list[list[int]]
     size: Size
+
+
+def report_cuts(count: int) -> None:
+    if count:
+        say(f"{count:,} prompts were too long, and were cut in their longest field.")
 
 
 def _in_groups(requests: Iterable[Request], count: int) -> Iterator[list[Request]]:
@@ -131,12 +137,12 @@ class Predictor:
                 options = [self.codec.option(option, size) for option in row.options]
                 prompts = (self.codec.prompt(template, row.fields, shown, size) for template, shown in request.wordings)
                 questions.append([_Question(request, prompt, options, size) for prompt in prompts])
-        return images.pixels, images, questions
+        return images.pixels, images, questions  # `prefetched` guards the tensors that it finds in the tuple.
 
     def _features(self, images: Images, rows: Sequence[Row], known: dict[ImageKey | None, Tensor]) -> dict:
         """Each row's ResNet features, taken from `known` where they are there."""
         omits = self.settings.missing_image == "omit"
-        slots = {image_key(row): images.find(row)[0] for row in rows if row.image or not omits}
+        slots = {row.image_key: images.find(row)[0] for row in rows if row.image or not omits}
         known = known | ({} if self._black is None else {None: self._black})
         features = {key: known[key] for key in slots if key in known}
         new = [key for key in slots if key not in known]
@@ -159,7 +165,7 @@ class Predictor:
                 yield batch, *self._pack(batch, features)
 
     def _pack(self, batch: Sequence[_Question], features: dict[ImageKey | None, Tensor]) -> tuple[Tensor, Prompts]:
-        keys = [image_key(question.request.row) for question in batch]
+        keys = [question.request.row.image_key for question in batch]
         slots = {key: slot for slot, key in enumerate(dict.fromkeys(key for key in keys if key in features))}
         examples = [Example(question.prompt, slots.get(key, -1)) for question, key in zip(batch, keys)]
         patches = self.settings.grid**2

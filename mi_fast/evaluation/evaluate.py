@@ -15,7 +15,7 @@ from mi_fast.data.dataset import Dataset
 from mi_fast.data.formats import Record
 from mi_fast.data.rows import Row
 from mi_fast.data.sampling import capped
-from mi_fast.decoding.predictor import Answer, Predictor, Request, Wording
+from mi_fast.decoding.predictor import Answer, Predictor, Request, Wording, report_cuts
 from mi_fast.decoding.settings import MAX_TOKENS, Decoding
 from mi_fast.evaluation.files import PREDICTIONS_FILE, SCORES_FILE
 from mi_fast.evaluation.journal import Journal
@@ -183,8 +183,7 @@ class Evaluation:
         with ExitStack() as stack:
             ranks.first(lambda: stack.enter_context(sole_user(output)))
             left = ranks.first(lambda: self._unfinished(journal, description))
-            if cuts := sum(ranks.each(answer_share)):
-                say(f"{cuts:,} prompts were too long, and were cut in their longest field.")
+            report_cuts(sum(ranks.each(answer_share)))
             return ranks.first(finish)
 
 

@@ -14,10 +14,10 @@ from mi_fast.data.dataset import Dataset
 from mi_fast.data.formats import Record
 from mi_fast.data.instructions import Instructions
 from mi_fast.data.rows import Row, RowParser
-from mi_fast.decoding.predictor import Answer, Predictor, Request, Wording
+from mi_fast.decoding.predictor import Answer, Predictor, Request, Wording, report_cuts
 from mi_fast.decoding.settings import Decoding
 from mi_fast.evaluation.journal import Journal
-from mi_fast.runtime.console import progress, say
+from mi_fast.runtime.console import progress
 from mi_fast.runtime.errors import UserError, brief, located
 from mi_fast.runtime.files import write_lines
 
@@ -73,8 +73,7 @@ def _answered(
     requests = (_request(rows[index], predictor, decoding, instruction) for index in order)
     for index, (request, (answer,)) in zip(order, predictor.answer(requests, decoding)):
         yield index, _record(index, request, answer, predictor, pictures / f"{index}.png")
-    if cuts := predictor.codec.cuts["prompts"] - cut_before:
-        say(f"{cuts:,} prompts were too long, and were cut in their longest field.")
+    report_cuts(predictor.codec.cuts["prompts"] - cut_before)
 
 
 def predict_file(

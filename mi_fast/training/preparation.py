@@ -76,17 +76,17 @@ def make_loader(
 ) -> Loader:
     settings, device = bundle.settings, ranks.device
     coder = ImageCoder(bundle.vqgan, settings.code_grid, device).encode if bundle.vqgan else None
-    checker = Codec(bundle.vocabulary, bundle.bin_grid, coder, config.max_prompt_tokens)
+    codec = Codec(bundle.vocabulary, bundle.bin_grid, coder, config.max_prompt_tokens)
     for index in _sample(curriculum, _ROWS_ENCODED_AHEAD):
         row = curriculum.dataset[index]
         try:
             size = open_picture(row.image, row.upright).size if row.image else (1, 1)
         except ImageError:
             continue  # Training skips and counts it.
-        encode_fully(row, checker, size)
+        encode_fully(row, codec, size)
     loader = Loader(
         curriculum.dataset,
-        Codec(bundle.vocabulary, bundle.bin_grid, coder, config.max_prompt_tokens),
+        codec,
         make_decoder(config.decoder, settings.image_size, device),
         settings.grid,
         config.seed,
@@ -106,7 +106,7 @@ def make_loader(
 def calibrate(model: OFA, loader: Loader, curriculum: Curriculum) -> None:
     """New weights get their BatchNorm statistics from the same few pictures on every rank."""
     rows = (curriculum.dataset[index] for index in _sample(curriculum, 8 * _CALIBRATION_ROWS))
-    keys = list(dict.fromkeys((row.image, row.upright) for row in rows if row.image))
+    keys = list(dict.fromkeys(row.image_key for row in rows if row.image_key))
     opened = loader.decoder.open(keys[:: max(len(keys) // _CALIBRATION_ROWS, 1)][:_CALIBRATION_ROWS])
     pixels, _ = loader.decoder.decode([picture for picture in opened if not isinstance(picture, ImageError)])
     # Noise keeps the variances away from 0, however few or plain the pictures are.
