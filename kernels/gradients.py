@@ -1,0 +1,49 @@
+"""Lets an op write a weight's gradient straight into the trainer's buffer, which saves a copy and its memory."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+# The places that no op has taken yet, by the address and size of their parameter.
+# Not thread-local: the backward pass runs on autograd's own threads.
+_places: dict[tuple[int, int], Tensor] = {}
+
+
+def write_gradients(loss: Tensor, parameters: Sequence[Tensor], places: Sequence[Tensor]) -> None:
+    """Runs the backward pass, and overwrites each of `places` with its parameter's gradient; zeros for an unused one.
+
+    A place is contiguous, and has the shape and dtype of its parameter.
+    """
+    _places.update({_key(parameter): place for parameter, place in zip(parameters, places, strict=True)})
+    try:
+        gradients = torch.autograd.grad(loss, parameters, allow_unused=True)
+    finally:
+        _places.clear()
+
+    unused, targets, sources = [], [], []
+    for place, gradient in zip(places, gradients):
+        if gradient is None:
+            unused.append(place)
+        elif gradient.data_ptr() != place.data_ptr():
+            targets.append(place)
+            # One tensor with other strides would send the whole list down the slow path, a kernel for each.
+            sources.append(gradient.contiguous())
+    if targets:
+        torch._foreach_copy_(targets, sources)
+    if unused:
+        torch._foreach_zero_(unused)
+
+
+def new_gradient(weight: Tensor) -> Tensor:
+    """An uninitialised, contiguous tensor for a backward function to fill and return as the gradient of `weight`.
+
+    Under `write_gradients`, a parameter's first use gets its place. Further uses get new memory, and autograd adds up.
+    """
+    place = _places.pop(_key(weight), None) if _places and weight.is_contiguous() else None
+    return weight.new_empty(weight.shape) if place is None else place.view(weight.shape)
+
+
+def _key(tensor: Tensor) -> tuple[int, int]:
+    # Not its identity: an op may hold a reshaped view, and activation checkpointing a detached one.
+    return tensor.data_ptr(), tensor.numel()
