@@ -13,6 +13,8 @@ from mi_fast.benchmark.results import SPLITS, BuildReport, Settings, describe_dr
 from mi_fast.benchmark.sampling import Destination
 from mi_fast.benchmark.workers import run_jobs
 from mi_fast.runtime.errors import UserError, suggestion
+from mi_fast.runtime.files import naming
+from mi_fast.runtime.outputs import Guard
 
 __all__ = ["BuildReport", "build", "print_report"]
 
@@ -32,11 +34,13 @@ def build(
     seed: int = 0,
     keep_overlap: bool = False,
     workers: int | None = None,
+    overwrite: bool = False,
 ) -> BuildReport:
     """Builds each of `tasks` (default: all) whose files are found. The same inputs and seed give the same bytes.
 
     `cap` limits a training task's train and valid rows together. Every Natural Instructions task is built unless
     `tasks` names some of them. Tasks that an earlier build left in `output` stay, if it had the same settings.
+    A task that comes out otherwise than it did then is replaced only with `overwrite`.
     """
     settings = Settings(cap, test_cap, valid_fraction, seed, keep_overlap)
     if workers is not None and workers < 1:
@@ -50,7 +54,7 @@ def build(
     names = _find_tasks(raw, tasks, report) if raw else []
     text_tasks = _find_text_tasks(natural_instructions, listed, tasks, report) if natural_instructions else []
     order = [*names, *(task.name for task in text_tasks)]
-    with open_output(output, settings) as folder:
+    with naming(output), open_output(output, settings) as folder:
         folder.check_compatible(order, photo_index=None)
         jobs, fingerprint = _prepare_datasets(raw, names, settings, folder, workers, report) if raw else ([], None)
         folder.check_compatible(order, fingerprint)
@@ -59,7 +63,7 @@ def build(
         report.tasks = {name: report.tasks[name] for name in order}
         if not report.built:
             raise UserError(f"{raw or natural_instructions}: nothing could be built: {_why_nothing(report)}")
-        folder.commit(report, fingerprint)
+        folder.commit(report, fingerprint, Guard(overwrite=overwrite))
     return report
 
 

@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -16,7 +17,8 @@ from mi_fast.benchmark.registry import DATA_FORMAT_VERSION, MANIFEST, TASKS
 from mi_fast.benchmark.results import SPLITS, BuildReport, Settings, TaskResult
 from mi_fast.benchmark.sampling import task_file
 from mi_fast.runtime.errors import UserError
-from mi_fast.runtime.files import atomic, check_format, remove, write_json
+from mi_fast.runtime.files import atomic, check_format, has_checksum, remove, write_json
+from mi_fast.runtime.outputs import Guard
 
 _GENERATOR = "mi-fast build"
 _STAGING = ".mi-fast-build"
@@ -75,7 +77,17 @@ class OutputFolder:
                 "Build them again too, or choose another folder"
             )
 
-    def commit(self, report: BuildReport, photo_index: str | None) -> None:
+    def _check_replaceable(self, report: BuildReport, guard: Guard) -> None:
+        """Looks at the finished files of the tasks that were built again."""
+        for name, new in report.tasks.items():
+            earlier = self._earlier.tasks.get(name, TaskResult())
+            for split, checksum in earlier.sha256.items():
+                path = task_file(self.path, split, name)
+                is_there = guard.holds_result(path, partial(has_checksum, checksum=checksum))
+                if is_there and new.sha256.get(split) != checksum:
+                    guard.check_may_differ(self.path, f"the rows of {name}")
+
+    def commit(self, report: BuildReport, photo_index: str | None, guard: Guard) -> None:
         """Moves the staged files into place. Each appears whole; the manifest lists a task once all its files have."""
         earlier = self._earlier
         replaced = [*report.tasks, *(name for name in earlier.unfinished if name not in report.tasks)]
@@ -85,6 +97,7 @@ class OutputFolder:
             for split in new_splits[name] - self._own_splits(name):
                 if os.path.lexists(path := task_file(self.path, split, name)):
                     raise UserError(f"{path}: is in the way, and no build wrote it; move it or choose another folder")
+        self._check_replaceable(report, guard)
         kept = {name: result for name, result in earlier.tasks.items() if name not in replaced}
         report.kept = self.kept_beside(replaced)
         manifest = _Manifest(settings=self._settings, photo_index=photo_index or earlier.photo_index, tasks=kept)
@@ -93,8 +106,8 @@ class OutputFolder:
             for split in set(SPLITS).intersection(splits):
                 path = task_file(self.path, split, Path(name).name)
                 if split in new_splits.get(name, ()):
-                    with atomic(path) as partial:
-                        shutil.move(task_file(self.staging, split, name), partial)
+                    with atomic(path) as moved:
+                        shutil.move(task_file(self.staging, split, name), moved)
                 else:
                     path.unlink(missing_ok=True)
                     with suppress(OSError):

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from mi_fast.runtime.console import print_table
+from mi_fast.runtime.console import print_table, show
 from mi_fast.runtime.errors import UserError
 
 SPLITS = ("train", "valid", "test", "text_train", "text_test")
@@ -91,4 +91,5 @@ def print_report(report: BuildReport) -> None:
     if overlap := report.dropped[HELD_OUT_PHOTO]:
         lines.append(f"Left out {overlap:,} candidate training rows on photos that held-out tasks use.")
     rows = ", ".join(f"{totals[split]:,} {split}" for split in splits)
-    print(*lines, f"Built {len(report.built)} tasks in {report.output}. Rows: {rows}.", sep="\n")
+    lines.append(f"Built {len(report.built)} tasks in {report.output}. Rows: {rows}.")
+    show("\n".join(lines))

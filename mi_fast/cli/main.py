@@ -4,14 +4,21 @@ import io
 import os
 import sys
 import time
+import traceback
 from collections.abc import Sequence
+from pathlib import Path
 
 import typer
 
 from mi_fast.cli import data, inference, models, studies, training
 from mi_fast.runtime.allocators import tune_allocators
+from mi_fast.runtime.console import drop_pending, say
 from mi_fast.runtime.errors import UserError
+from mi_fast.runtime.files import STANDARD_OUTPUT, naming
 from mi_fast.runtime.launch import end_with_launcher
+
+TRACEBACK_SWITCH = "MI_FAST_TRACEBACK"
+_LONGEST_MESSAGE = 1200
 
 app = typer.Typer(
     help="Train and evaluate multimodal instruction-following models.",
@@ -25,20 +32,66 @@ for commands in (training, inference, studies, data, models):
     app.add_typer(commands.app)
 
 
-def main(arguments: Sequence[str] | None = None) -> None:
-    arguments = sys.argv[1:] if arguments is None else arguments
-    end_with_launcher()
-    tune_allocators()
+def _prepare_streams() -> None:
+    for name in ("stdout", "stderr"):
+        if getattr(sys, name) is None:  # Closed by the shell. The next file to be opened would take its place.
+            setattr(sys, name, open(os.devnull, "w"))  # noqa: PTH123, SIM115
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A task's name must not end a run in an ASCII locale.
+
+
+def _explanation(error: Exception) -> str:
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}"
+    if isinstance(error, UserError | OSError):
+        return str(error)
+    if isinstance(error, MemoryError):
+        return "out of memory"
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    return (
+        f"unexpected {type(error).__name__} at {Path(frame.filename).name}:{frame.lineno}: {error} "
+        f"(this is a fault in mi_fast; {TRACEBACK_SWITCH}=1 shows more)"
+    )
+
+
+def _one_line(message: str) -> str:
+    """The start names the place and the end gives the advice, so a long message loses its middle."""
+    line = " ".join(message.splitlines())
+    if len(line) <= _LONGEST_MESSAGE:
+        return line
+    half = _LONGEST_MESSAGE // 2
+    return f"{line[:half]} ... {line[-half:]}"
+
+
+def _run(arguments: Sequence[str]) -> None:
     try:
         app(arguments, prog_name="mi-fast", obj=arguments)
-    except (UserError, OSError) as error:
-        if os.environ.get("RANK", "0") != "0":
+    except SystemExit:
+        with naming(STANDARD_OUTPUT):
+            sys.stdout.flush()  # Now, while a failure can still be reported.
+        raise
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    _prepare_streams()
+    end_with_launcher()
+    tune_allocators()
+    try:
+        _run(sys.argv[1:] if arguments is None else arguments)
+    except BrokenPipeError:  # The reader has seen enough, as `head` has.
+        drop_pending(sys.stdout)
+        sys.exit(1)
+    except Exception as error:
+        is_expected = isinstance(error, UserError | OSError)
+        if not is_expected and os.environ.get(TRACEBACK_SWITCH):
+            raise
+        if is_expected and os.environ.get("RANK", "0") != "0":
             time.sleep(10)  # If rank 0 has the same fault, it says so, and the launcher ends this rank meanwhile.
-        is_about_a_file = isinstance(error, OSError) and error.filename
-        message = f"{error.filename}: {error.strerror}" if is_about_a_file else str(error)  # type: ignore[union-attr]
-        print("error:", " ".join(message.splitlines()), file=sys.stderr)
+        try:
+            sys.stdout.flush()
+        except OSError:
+            drop_pending(sys.stdout)
+        say(f"error: {_one_line(_explanation(error))}", every_rank=True)
         sys.exit(1)

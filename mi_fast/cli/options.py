@@ -17,7 +17,10 @@ ImageSize = Annotated[int | None, Option(help="The side that pictures are resize
 BinSpan = Annotated[int | None, Option(help="The pixels that the location bins cover. [default: the model's]")]
 ImageRoot = Annotated[Path | None, Option(help="Image paths are relative to this. [default: each file's folder]")]
 Instructions = Annotated[Path | None, Option(help="A YAML file from task name to a list of templates.")]
-Precision = Annotated[Literal["auto", "fp32", "bf16", "fp16"], Option(help="auto is fp32 on a CPU and bf16 on a GPU.")]
+Precision = Annotated[
+    Literal["auto", "fp32", "bf16", "fp16", "int8"],
+    Option(help="auto is bf16 on a GPU or a processor with bf16 instructions, else fp32."),
+]
 Decoder = Annotated[Literal["auto", "dali", "pillow"], Option(help="What decodes images.")]
 Kernels = Annotated[Literal["auto", "triton", "reference"], Option(help="Which implementation the ops use.")]
 BatchSize = Annotated[int | None, Option(min=1, help="Prompts at a time. [default: by device and image size]")]
@@ -31,6 +34,7 @@ DsConfig = Annotated[
 TestData = Annotated[Path, Option(help="A file of rows or a folder of them; of a folder with splits, the test split.")]
 TestTasks = Annotated[str | None, Option(help="Only these tasks, separated by commas; paper-text is the paper's 20.")]
 Overrides = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Training keys.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace a finished result that differs.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON instead of a table.")]
 
 Decode = Annotated[Literal["rank", "constrained", "free"], Option(help="How a row with options is answered.")]

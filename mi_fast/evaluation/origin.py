@@ -1,13 +1,12 @@
 """Whether rows are the benchmark's real ones. Task names do not tell, since the demo's scenes use them too."""
 
-import hashlib
 from pathlib import Path
 from typing import Literal
 
 from mi_fast.data.dataset import Dataset
 from mi_fast.data.splits import MANIFEST
 from mi_fast.runtime.errors import UserError
-from mi_fast.runtime.files import read_json
+from mi_fast.runtime.files import has_checksum, read_json
 
 Origin = Literal["datasets", "generated", "unknown"]
 
@@ -24,8 +23,7 @@ def _is_as_built(path: Path) -> bool:
         built = read_json(split.parent / MANIFEST)["tasks"][path.stem]["sha256"][split.name]
     except (OSError, UserError, KeyError, TypeError):
         return False
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest() == built
+    return has_checksum(path, built)
 
 
 def data_origin(dataset: Dataset) -> Origin:

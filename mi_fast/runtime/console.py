@@ -1,21 +1,85 @@
 """What commands show: results on standard output; notices and progress on standard error."""
 
 import os
+import re
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
+from typing import Any, TextIO, cast
+
+from mi_fast.runtime.files import STANDARD_OUTPUT, naming
 
 SECONDS_BETWEEN_LOG_LINES = 15
+
+_LOG_COLUMNS = 400
+# What a terminal would obey instead of showing, and halves of characters, which no encoding can write.
+_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def _is_first_rank() -> bool:
     return os.environ.get("RANK", "0") == "0"
 
 
+def escaped(text: str) -> str:
+    """With control characters spelt out, since names and values come from users' files."""
+    return _UNSAFE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+
+
+def drop_pending(stream: TextIO) -> None:
+    """Empties the buffer of a stream that cannot be written. Python would fail on it again when it exits."""
+    with suppress(OSError, ValueError), open(os.devnull, "wb") as nowhere:  # noqa: PTH123
+        descriptor = stream.fileno()
+        original = os.dup(descriptor)
+        try:
+            os.dup2(nowhere.fileno(), descriptor)
+            stream.flush()
+        finally:
+            os.dup2(original, descriptor)  # A full disk may have room again later.
+            os.close(original)
+
+
+class _Forgiving:
+    """A stream that loses what it cannot write."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def write(self, text: str) -> int:
+        try:
+            self._stream.write(text)
+            self._stream.flush()
+        except OSError:
+            drop_pending(self._stream)
+        return len(text)
+
+    def flush(self) -> None:
+        self.write("")
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+
+@contextmanager
+def outlasting_the_log() -> Iterator[None]:
+    """For long work whose results are files: a closed pipe or a full log disk does not end it, whoever prints."""
+    with (
+        redirect_stdout(cast(TextIO, sys.stdout and _Forgiving(sys.stdout))),
+        redirect_stderr(cast(TextIO, sys.stderr and _Forgiving(sys.stderr))),
+    ):
+        yield
+
+
 def say(message: str, *, every_rank: bool = False) -> None:
-    if every_rank or _is_first_rank():
-        print(message, file=sys.stderr, flush=True)
+    """A notice. No work ends because one could not be shown."""
+    if sys.stderr and (every_rank or _is_first_rank()):
+        _Forgiving(sys.stderr).write(escaped(message) + "\n")
+
+
+def show(text: str) -> None:
+    """A line of a command's result."""
+    with naming(STANDARD_OUTPUT):
+        print(escaped(text), flush=True)
 
 
 def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]], title: str | None = None) -> None:
@@ -25,27 +89,31 @@ def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]], title:
     from rich.table import Table
     from rich.text import Text
 
-    if not _is_first_rank():
+    def plain(cell: object) -> Text:
+        return Text("" if cell is None else escaped(str(cell)))
+
+    if not _is_first_rank() or not sys.stdout:
         return
-    table = Table(title=title and Text(title), title_justify="left", box=box.SIMPLE_HEAD, show_edge=False)
+    table = Table(title=title and plain(title), title_justify="left", box=box.SIMPLE_HEAD, show_edge=False)
     for column in columns:
-        table.add_column(Text(column), overflow="fold")
+        table.add_column(plain(column), overflow="fold")
     for row in rows:
-        table.add_row(*(Text("" if cell is None else str(cell)) for cell in row))
-    Console(width=None if sys.stdout.isatty() else 400).print(table, "")
+        table.add_row(*map(plain, row))
+    with naming(STANDARD_OUTPUT):
+        Console(width=None if sys.stdout.isatty() else _LOG_COLUMNS).print(table, "")
 
 
 @contextmanager
 def progress(label: str, total: int, done: int = 0) -> Iterator[Callable[..., None]]:
     """Yields `advance(count=1, note=None)`: a bar on a terminal, a plain line now and then in a log."""
-    if sys.stderr.isatty() and _is_first_rank():
+    if sys.stderr and sys.stderr.isatty() and _is_first_rank():
         from rich import progress as bars
         from rich.console import Console
 
         text = [bars.TextColumn(field, markup=False) for field in ("{task.description}", "{task.fields[note]}")]
         columns = text[0], bars.BarColumn(), bars.MofNCompleteColumn(), bars.TimeRemainingColumn(), text[1]
         with bars.Progress(*columns, console=Console(stderr=True), transient=True) as bar:
-            task = bar.add_task(label, total=total, completed=done, note="")
+            task = bar.add_task(escaped(label), total=total, completed=done, note="")
             yield lambda count=1, note=None: bar.update(task, advance=count, **({"note": note} if note else {}))
         return
     shown_at, last_note = time.monotonic(), ""

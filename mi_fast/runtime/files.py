@@ -1,7 +1,10 @@
 """Atomic writes, and JSON and YAML documents whose faults are reported with file and line."""
 
+import errno
+import hashlib
 import json
 import os
+import re
 import shutil
 import sys
 from collections.abc import Iterable, Iterator
@@ -16,6 +19,13 @@ from mi_fast.runtime.errors import UserError
 MAX_YAML_BYTES = 16 << 20
 MAX_YAML_DEPTH = 32
 LOCK_FILE = ".lock"
+STANDARD_OUTPUT = "standard output"
+
+_STDOUT_DESCRIPTOR = 1
+_PRIVATE_MODE = 0o600
+_DISK_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EROFS)
+_RUST_FAULT = re.compile(r"\(os error (\d+)\)")
+_TORCH_FAULT = re.compile(r"PytorchStreamWriter failed|unexpected pos \d+ vs")
 
 
 def _flush(path: Path) -> None:
@@ -26,6 +36,15 @@ def _flush(path: Path) -> None:
         os.close(descriptor)
 
 
+def checksum_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def has_checksum(path: Path, checksum: object) -> bool:
+    return checksum_of(path) == checksum
+
+
 def remove(path: Path) -> None:
     if path.is_dir() and not path.is_symlink():
         shutil.rmtree(path)
@@ -34,39 +53,97 @@ def remove(path: Path) -> None:
 
 
 @contextmanager
+def naming(path: str | Path) -> Iterator[None]:
+    """A failure to write, as on a full disk, becomes an OSError that names `path`."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno in _DISK_FAULTS and not error.filename:
+            raise OSError(error.errno, error.strerror, str(path)) from None
+        raise
+    except UserError:
+        raise
+    except Exception as error:  # Libraries in Rust and C++ raise kinds of their own.
+        if found := _RUST_FAULT.search(str(error)):
+            raise OSError(int(found[1]), os.strerror(int(found[1])), str(path)) from None
+        if _TORCH_FAULT.search(str(error)):
+            raise OSError(errno.EIO, "could not be written; is the disk full?", str(path)) from None
+        raise
+
+
+def _put_folder(partial: Path, path: Path) -> None:
+    """For when a folder is at `path` already."""
+    must_stay = path.is_mount() or path.samefile(".")
+    if must_stay and not any(path.iterdir()):
+        for entry in partial.iterdir():
+            shutil.move(entry, path)
+        return
+    replaced = path.with_name(f".{path.name}.replaced")  # A rename cannot replace a folder that has files in it.
+    remove(replaced)
+    shutil.copymode(path, partial)
+    path.rename(replaced)
+    partial.rename(path)
+    remove(replaced)
+
+
+@contextmanager
 def atomic(path: Path) -> Iterator[Path]:
-    """Yields a hidden sibling to create, as a file or a folder. It becomes `path` once it is whole and on disk."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial, replaced = (path.with_name(f".{path.name}.{state}") for state in ("partial", "replaced"))
+    """Yields a hidden sibling to create, as a file or a folder. It becomes `path` once it is whole and on disk.
+
+    A link stays a link, and what it leads to is written. What is replaced keeps its mode.
+    """
+    target = Path(os.path.realpath(path))
+    target.parent.mkdir(parents=True, exist_ok=True)
+    partial = target.with_name(f".{target.name}.partial")
     remove(partial)
     try:
-        yield partial
-        for written in (*partial.rglob("*"), partial):
-            _flush(written)
-        if partial.is_dir() and path.is_dir():  # A rename cannot replace a folder that has files in it.
-            remove(replaced)
-            path.rename(replaced)
-        partial.replace(path)
-        _flush(path.parent)
-        remove(replaced)
+        with naming(path):
+            if target.is_file():
+                partial.touch(_PRIVATE_MODE)  # The file that it replaces may be private.
+            yield partial
+            for written in (*partial.rglob("*"), partial):
+                _flush(written)
+            if partial.is_dir() and target.is_dir():
+                _put_folder(partial, target)
+            else:
+                if target.is_file():
+                    shutil.copymode(target, partial)
+                partial.replace(target)
+            _flush(target.parent)
+    except OSError as error:
+        if str(error.filename).startswith(str(partial)):  # Users do not know the hidden name.
+            raise OSError(error.errno, error.strerror, str(path)) from None
+        raise
     finally:
         remove(partial)
 
 
-def write_text(path: Path, text: str) -> None:
+def write_bytes(path: Path, content: bytes) -> None:
     with atomic(path) as partial:
-        partial.write_text(text, encoding="utf-8")
+        partial.write_bytes(content)
+
+
+def write_text(path: Path, text: str) -> None:
+    write_bytes(path, text.encode())
+
+
+def is_standard_output(path: Path) -> bool:
+    """As /dev/stdout is, even when the shell has pointed it at a file."""
+    try:
+        return os.path.samestat(path.stat(), os.fstat(_STDOUT_DESCRIPTOR))
+    except OSError:
+        return False
 
 
 def write_lines(path: Path | None, lines: Iterable[bytes]) -> None:
     """To standard output if there is no path. A pipe or device is written to, not replaced."""
-    if path is None:
-        sys.stdout.buffer.writelines(lines)
+    if path is None or is_standard_output(path):
+        with naming(STANDARD_OUTPUT):
+            sys.stdout.buffer.writelines(lines)
+            sys.stdout.buffer.flush()
         return
-    with (
-        nullcontext(path) if path.exists() and not path.is_file() else atomic(path) as target,
-        target.open("wb") as file,
-    ):
+    is_stream = path.exists() and not path.is_file()
+    with naming(path), nullcontext(path) if is_stream else atomic(path) as target, target.open("wb") as file:
         file.writelines(lines)
 
 
@@ -145,6 +222,15 @@ def sole_user(folder: Path) -> Iterator[None]:
         raise UserError(f"{folder}: another live process is writing to this folder") from None
     with lock:
         yield
+
+
+def read_json_object(path: Path) -> dict[str, Any]:
+    """For telling whose a file is: empty if it is absent, unreadable, or anything but a JSON object."""
+    try:
+        document = read_json(path)
+    except (UserError, OSError):
+        return {}
+    return document if isinstance(document, dict) else {}
 
 
 def check_format(path: Path, found: object, supported: int) -> None:

@@ -16,6 +16,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from mi_fast.runtime.errors import UserError
+from mi_fast.runtime.files import naming
 
 
 class _Unused:
@@ -51,10 +52,8 @@ def write_tensors(tensors: Mapping[str, Tensor], path: Path) -> None:
             tensor.contiguous() if tensor.nbytes == tensor.untyped_storage().nbytes() else tensor.contiguous().clone()
         )
 
-    try:
+    with naming(path):
         save_file({name: own(tensor) for name, tensor in tensors.items()}, path)
-    except SafetensorError as error:  # A full disk arrives as this.
-        raise OSError(f"{path}: {error}") from None
     path.chmod(path.parent.stat().st_mode & 0o666)  # The library leaves it readable by its owner alone.
 
 

@@ -212,7 +212,7 @@ def test_tasks_of_different_settings_are_not_mixed(raw, out):
     build(raw, out, tasks=["GC"], valid_fraction=0.999)
     with pytest.raises(UserError, match=r"such as GC, were built with valid_fraction=0\.999, not 0"):
         build(raw, out, tasks=["VG"], valid_fraction=0)
-    build(raw, out, tasks=["GC", "VG"], valid_fraction=0)
+    build(raw, out, tasks=["GC", "VG"], valid_fraction=0, overwrite=True)
     assert sorted(contents(out)) == ["manifest.json", "train/GC.jsonl", "train/VG.jsonl"]
 
 
