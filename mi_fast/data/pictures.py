@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import ExifTags, Image, ImageFile
 
-from mi_fast.runtime.errors import UserError
+from mi_fast.runtime.errors import UnusableRow
 
 MAX_PIXELS = 120_000_000
 MAX_FILE_BYTES = 512 << 20
@@ -34,7 +34,7 @@ TURNS: dict[int, tuple[bool, tuple[int, ...]]] = {
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # MAX_PIXELS is the limit here.
 
 
-class ImageError(UserError):
+class ImageError(UnusableRow):
     """An image that cannot be read. Training skips its row; everything else stops."""
 
 

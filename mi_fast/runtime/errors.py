@@ -1,15 +1,47 @@
 """The error that users see, and the wording that its messages share."""
 
+import re
 import reprlib
 from collections.abc import Iterable
 from difflib import get_close_matches
+
+_MAX_WORD_CHARS = 300  # Longer than any path that a person would read.
+_MAX_MESSAGE_CHARS = 2000
+_LONG_WORD = re.compile(rf"\S{{{_MAX_WORD_CHARS + 1},}}")
+# Control codes but the newline, marks that reverse the direction of text, and halves of characters.
+_UNPRINTABLE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 _shallow = reprlib.Repr()  # YAML aliases can make a value whose full repr would never end.
 _shallow.maxlevel = 3
 
 
+def printable(text: str) -> str:
+    """Spells out the characters that a terminal would obey, such as escape codes."""
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def _without_middle(text: str, limit: int) -> str:
+    if len(text) <= limit:
+        return text
+    kept = (limit - len("...")) // 2
+    return f"{text[:kept]}...{text[-kept:]}"
+
+
+def readable(message: str) -> str:
+    """A message that is safe and short enough to show, whatever input it quotes."""
+    message = _LONG_WORD.sub(lambda word: _without_middle(word[0], _MAX_WORD_CHARS), printable(message))
+    return _without_middle(message, _MAX_MESSAGE_CHARS)
+
+
 class UserError(Exception):
     """A fault in the input or the settings. Commands print it as one line and exit with status 1."""
+
+    def __init__(self, message: object) -> None:
+        super().__init__(readable(str(message)))
+
+
+class UnusableRow(UserError):
+    """A row whose picture cannot be read or does not hold its box. Training skips it; everything else stops."""
 
 
 class located:
@@ -33,7 +65,7 @@ def suggestion(name: str, known: Iterable[str], cutoff: float = 0.7) -> str:
     """A clause that names the closest known spelling, or nothing."""
     spellings = {candidate.lower(): candidate for candidate in known}
     close = get_close_matches(name.lower()[:200], spellings, n=1, cutoff=cutoff)
-    return f"; did you mean {spellings[close[0]]!r}?" if close else ""
+    return f"; did you mean {brief(spellings[close[0]])}?" if close else ""
 
 
 def misspelling(name: str, written: Iterable[str]) -> str:
@@ -45,3 +77,15 @@ def brief(value: object, limit: int = 60) -> str:
     """`repr`, short enough for a one-line message."""
     text = repr(value[:limit]) if isinstance(value, str) else _shallow.repr(value)
     return text if len(text) <= limit else f"{text[: limit - 3]}..."
+
+
+def brief_list(values: Iterable[object], most: int = 8) -> str:
+    """The first few values, and how many more there are."""
+    values = list(values)
+    shown = ", ".join(brief(value, 40) for value in values[:most])
+    return f"{shown} and {len(values) - most:,} more" if len(values) > most else shown
+
+
+def counted(count: int, noun: str) -> str:
+    """Such as "1 row" or "1,200 rows"."""
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mi_fast import _native
-from mi_fast.runtime.errors import UserError
+from mi_fast.runtime.errors import UnusableRow, UserError
 from mi_fast.tokens.geometry import Box, area, clip
 
 Size = tuple[int, int]
@@ -19,7 +19,7 @@ def check_inside(box: Box, size: Size) -> None:
     inside = clip(box, *size)
     slack = [_OVERSHOOT_PX + _OVERSHOOT_FRACTION * side for side in size * 2]
     if not area(inside) or any(abs(given - kept) > most for given, kept, most in zip(box, inside, slack)):
-        raise UserError(
+        raise UnusableRow(
             f"the box {list(box)} lies outside the {size[0]} x {size[1]} picture; boxes are pixels of the picture "
             'after EXIF rotation, unless the row says "orientation": "stored"'
         )
