@@ -6,45 +6,67 @@ from typing import NamedTuple
 import numpy as np
 import torch.nn.functional as F
 
+from mi_fast.decoding.search import NOT_FINITE
 from mi_fast.decoding.tree_decoder import TreeDecoder
 from mi_fast.decoding.tries import Options, Tries
-from mi_fast.kernels.option_logprobs import option_logprobs
 from mi_fast.model.encoder import Memory
+from mi_fast.runtime.errors import UserError
 
 NODES_PER_PASS = 16384
 
 
 class _Chunk(NamedTuple):
-    nodes: int
+    """Some of one sample's options."""
+
     sample: int
     options: list[int]
+    nodes: int  # An upper bound.
+
+
+def best_first(logprobs: np.ndarray) -> np.ndarray:
+    """The order of the options. Of two with equal scores, the earlier one comes first."""
+    return np.argsort(-logprobs, kind="stable")
+
+
+def require_finite(logprobs: np.ndarray) -> None:
+    if not np.isfinite(logprobs).all():
+        raise UserError(NOT_FINITE)
+
+
+def into_passes(node_counts: Sequence[int], limit: int, absorbed_limit: int) -> Iterator[list[int]]:
+    """Groups the indices of some tries, so that each group has at most `limit` nodes or only one trie.
+
+    Small tries go apart from large ones, which need the other form of cross-attention.
+    """
+    small = [index for index, count in enumerate(node_counts) if count <= absorbed_limit]
+    large = [index for index, count in enumerate(node_counts) if count > absorbed_limit]
+    for indices in (small, large):
+        group: list[int] = []
+        nodes = 0
+        for index in indices:
+            if group and nodes + node_counts[index] > limit:
+                yield group
+                group = []
+                nodes = 0
+            group.append(index)
+            nodes += node_counts[index]
+        if group:
+            yield group
 
 
 def _chunks(sample: int, options: Options, limit: int) -> Iterator[_Chunk]:
     """In sorted order, options with a common prefix are neighbours, and so mostly fall into one chunk."""
     chosen: list[int] = []
-    nodes = 1
+    nodes = 1  # The root.
     for index in sorted(range(len(options)), key=options.__getitem__):
-        if chosen and nodes + len(options[index]) - 1 > limit:
-            yield _Chunk(nodes, sample, chosen)
-            chosen, nodes = [], 1
+        own_nodes = len(options[index]) - 1  # `</s>` is no input.
+        if chosen and nodes + own_nodes > limit:
+            yield _Chunk(sample, chosen, nodes)
+            chosen = []
+            nodes = 1
         chosen.append(index)
-        nodes += len(options[index]) - 1
-    yield _Chunk(nodes, sample, chosen)
-
-
-def _passes(chunks: list[_Chunk], limit: int, absorbed_limit: int) -> Iterator[list[_Chunk]]:
-    """Small tries go apart from large ones, which need the other form of cross-attention."""
-    for is_small in (True, False):
-        group: list[_Chunk] = []
-        for chunk in chunks:
-            if (chunk.nodes <= absorbed_limit) == is_small:
-                if group and sum(member.nodes for member in group) + chunk.nodes > limit:
-                    yield group
-                    group = []
-                group.append(chunk)
-        if group:
-            yield group
+        nodes += own_nodes
+    yield _Chunk(sample, chosen, nodes)
 
 
 def rank_options(
@@ -56,15 +78,19 @@ def rank_options(
     nodes_per_pass: int = NODES_PER_PASS,
 ) -> list[np.ndarray]:
     """For each sample, each option's sum over its tokens and `</s>` of the full-vocabulary log-softmax."""
-    model = decoder.model
-    chunks = [c for i, options in enumerate(options_of_samples) for c in _chunks(i, options, nodes_per_pass)]
+    chunks: list[_Chunk] = []
+    for sample, options in enumerate(options_of_samples):
+        chunks += _chunks(sample, options, nodes_per_pass)
     logprobs = [np.empty(len(options)) for options in options_of_samples]
-    for group in _passes(chunks, nodes_per_pass, model.absorbed_queries):
-        options = [[options_of_samples[chunk.sample][index] for index in chunk.options] for chunk in group]
-        tries = Tries.build(options, memory.states.device)
-        states = decoder.node_states(memory.select([chunk.sample for chunk in group]), tries, codes)
-        edges = option_logprobs(states, model.embed_tokens, model.vocabulary_size, tries.edge_nodes, tries.edge_tokens)
+
+    for indices in into_passes([chunk.nodes for chunk in chunks], nodes_per_pass, decoder.model.absorbed_queries):
+        group = [chunks[index] for index in indices]
+        tokens = [[options_of_samples[chunk.sample][index] for index in chunk.options] for chunk in group]
+        tries = Tries.build(tokens, memory.states.device)
+        states = decoder.node_states(memory.select([chunk.sample for chunk in group]), tries.nodes, codes)
+        edges = decoder.edge_logprobs(states, tries.edge_nodes, tries.edge_tokens)
         sums = F.pad(edges.double(), (0, 1))[tries.option_edges].sum(1).cpu()  # Index -1 finds the appended zero.
+        require_finite(sums.numpy())
         for chunk, own in zip(group, sums.split([len(chunk.options) for chunk in group])):
             logprobs[chunk.sample][chunk.options] = own.numpy()
     return logprobs

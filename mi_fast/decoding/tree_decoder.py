@@ -4,17 +4,27 @@ Keys and values go into a pool and stay where they are. A token lists its ancest
 reordering those lists.
 """
 
+from typing import NamedTuple
+
 from torch import Tensor
 
-from mi_fast.data.packing import power_of_two
-from mi_fast.decoding.tries import Tries
-from mi_fast.kernels.option_logprobs import all_logprobs
+from mi_fast.decoding.tries import Nodes
+from mi_fast.kernels.option_logprobs import all_logprobs, option_logprobs
 from mi_fast.kernels.segments import Segments
 from mi_fast.kernels.tree_attention import tree_attention
 from mi_fast.model.cross_attention import Absorbed, PaddedMemory, cross_context
 from mi_fast.model.decoder import DecoderLayer, Space
 from mi_fast.model.encoder import Memory
 from mi_fast.model.ofa import OFA
+
+# Each layer keeps a square bias for each of these that is used. 528 holds the default limit of 512 and `</s>`.
+_TEXT_POSITIONS = (16, 48, 144, 528, 1024)
+
+
+class _Prepared(NamedTuple):
+    encoder_positions: Tensor
+    space: Space
+    cross_bias: Tensor
 
 
 class TreeDecoder:
@@ -23,28 +33,41 @@ class TreeDecoder:
     def __init__(self, model: OFA) -> None:
         self.model = model
         self._self_biases: dict[Space, list[Tensor]] = {}  # Never evicted: CUDA graphs hold their addresses.
+        self._last: _Prepared | None = None  # All passes over one encoder output share it.
+
+    def _space(self, depth: int, codes: bool) -> Space:
+        if codes:
+            return Space(text=0, codes=self.model.code_grid**2 + 1, code_grid=self.model.code_grid)
+        return Space(text=next((count for count in _TEXT_POSITIONS if count >= depth), depth))
 
     def prepare(self, memory: Memory, depth: int, codes: bool) -> tuple[Space, Tensor]:
         """The positions for paths of up to `depth` tokens, and the cross-attention bias."""
-        model = self.model
-        space = Space(0, model.code_grid**2 + 1, model.code_grid) if codes else Space(power_of_two(depth, 16))
-        absolute, cross_bias = model.decoder.positions(space, memory.positions)
+        space = self._space(depth, codes)
+        last = self._last
+        if last and last.encoder_positions is memory.positions and last.space == space:
+            return space, last.cross_bias
+        absolute, cross_bias = self.model.decoder.positions(space, memory.positions)
         if space not in self._self_biases:
-            self._self_biases[space] = [layer.bias(absolute, space) for layer in model.parts(DecoderLayer)]
+            self._self_biases[space] = [layer.bias(absolute, space) for layer in self.model.parts(DecoderLayer)]
+        self._last = _Prepared(memory.positions, space, cross_bias)
         return space, cross_bias
 
-    def node_states(self, memory: Memory, tries: Tries, codes: bool) -> Tensor:
+    def node_states(self, memory: Memory, nodes: Nodes, codes: bool) -> Tensor:
         """The last state of every node, in one pass."""
         model = self.model
-        space, cross_bias = self.prepare(memory, tries.paths.shape[1], codes)
+        space, cross_bias = self.prepare(memory, nodes.paths.shape[1], codes)
 
         def attend(layer: DecoderLayer, qkv: Tensor) -> Tensor:
             bias = self._self_biases[space][layer.index]
-            return tree_attention(qkv[:, 0], qkv[:, 1:], tries.paths, bias, model.size.scale)
+            return tree_attention(qkv[:, 0], qkv[:, 1:], nodes.paths, bias, model.size.scale)
 
-        nodes = Segments(tries.starts, None, tries.most_nodes)
-        context = cross_context(memory, cross_bias, tries.node_depths, nodes, model.absorbed_queries)
-        return model.decoder(model.embed(tries.node_tokens), codes, attend, context)
+        segments = Segments(nodes.starts, None, nodes.most)
+        context = cross_context(memory, cross_bias, nodes.depths, segments, model.absorbed_queries)
+        return model.decoder(model.embed(nodes.tokens), codes, attend, context)
+
+    def edge_logprobs(self, states: Tensor, edge_nodes: Tensor, edge_tokens: Tensor) -> Tensor:
+        """The log-probability of each edge's token after its node, which is a row of `states`."""
+        return option_logprobs(states, self.model.embed_tokens, self.model.vocabulary_size, edge_nodes, edge_tokens)
 
     def empty_pool(self, rows: int) -> Tensor:
         size = self.model.size

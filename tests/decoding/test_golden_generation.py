@@ -8,9 +8,11 @@ import torch
 
 from mi_fast.data.packing import Example
 from mi_fast.decoding.constraints import FreeText, OptionTrie
+from mi_fast.decoding.options import OptionSet
 from mi_fast.decoding.ranking import rank_options
 from mi_fast.decoding.search import search
 from mi_fast.decoding.settings import Decoding
+from mi_fast.decoding.top_options import top_options
 from mi_fast.decoding.tree_decoder import TreeDecoder
 from mi_fast.decoding.tries import Tries
 from mi_fast.kernels import backend
@@ -67,6 +69,29 @@ def test_ranking_in_any_chunks_and_either_form_of_cross_attention(nodes_per_pass
         rank_options(decoder, encode(decoder, cases), options, nodes_per_pass=nodes_per_pass), cases
     ):
         np.testing.assert_allclose(found, case["full_logprob"], atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("absorbed", [64, 0])
+def test_the_best_first_search_finds_the_originals_best_options(absorbed, decoder, monkeypatch):
+    monkeypatch.setattr(decoder.model, "absorbed_queries", absorbed)
+    monkeypatch.setattr("mi_fast.decoding.top_options._ONE_PASS_NODES", 0)
+    cases = GENERATION["constrained"]
+    options = [OptionSet(case["options"]) for case in cases]
+    for found, case in zip(top_options(decoder, encode(decoder, cases), options, [2] * len(cases)), cases):
+        wanted = np.array(case["full_logprob"])
+        wanted[wanted.argsort()[:-2]] = -np.inf
+        np.testing.assert_allclose(found, wanted, atol=1e-4, rtol=0)
+
+
+def test_a_search_keeps_biases_only_for_the_positions_that_it_reaches(decoder):
+    cases = GENERATION["free"][:1]
+    memory, fresh = encode(decoder, cases), TreeDecoder(decoder.model)
+    constraint = FreeText([20], 20, 0, CPU)
+    constraint.longest = 512
+    (found,) = search(fresh, memory, constraint, Decoding())
+    assert [space.text for space in fresh._self_biases] == [16, 48]
+    (forced,) = rank_options(fresh, memory, [[found.tokens]])
+    assert found.logprob == pytest.approx(forced[0], abs=1e-3)
 
 
 def test_ranking_through_the_triton_kernels(decoder):
