@@ -21,6 +21,9 @@ def pytest_configure(config):
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
     if not torch.cuda.is_available():
         os.environ["TRITON_INTERPRET"] = "1"
+    # Exact results also need fp32, on every processor. The tests of the default precision delete this.
+    os.environ["MI_FAST_CPU_PRECISION"] = "fp32"
+    os.environ["MI_FAST_TRACEBACK"] = "1"
 
 
 def pytest_runtest_setup(item):
