@@ -3,7 +3,8 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Literal
+from functools import cache
+from typing import Literal, cast, get_args
 
 import torch
 
@@ -11,8 +12,15 @@ from mi_fast.kernels import backend
 from mi_fast.runtime.console import say
 from mi_fast.runtime.errors import UserError
 
-Precision = Literal["auto", "fp32", "bf16", "fp16"]
+Precision = Literal["auto", "fp32", "bf16", "fp16", "int8"]  # int8 is for inference on a CPU.
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+
+# Fixes what "auto" means on a CPU, for results that must not depend on the processor.
+CPU_PRECISION_VARIABLE = "MI_FAST_CPU_PRECISION"
+
+# The first GPUs with tensor cores for each type.
+_BF16_CAPABILITY = (8, 0)
+_FP16_CAPABILITY = (7, 0)
 
 
 def local_device() -> torch.device:
@@ -23,12 +31,55 @@ def local_device() -> torch.device:
     return torch.device("cuda", torch.cuda.current_device())
 
 
+def cpu_has_bf16() -> bool:
+    """Whether the processor multiplies in bf16 itself. Emulated, bf16 is slower than fp32."""
+    capabilities = torch.cpu.get_capabilities()
+    has_instructions = capabilities.get("avx512_bf16") or capabilities.get("amx_bf16")
+    return bool(has_instructions) and torch.backends.mkldnn.is_available()
+
+
+def automatic_precision(device: torch.device) -> tuple[Precision, str | None]:
+    """What "auto" means on `device`, and why. There is no reason to give where the user has fixed it."""
+    if device.type == "cuda":
+        capability = torch.cuda.get_device_capability(device)
+        if capability >= _BF16_CAPABILITY:
+            return "bf16", "this GPU has bf16 instructions"
+        if capability >= _FP16_CAPABILITY:
+            return "fp16", "this GPU has fp16 instructions and none for bf16"
+        return "fp32", "this GPU has no tensor cores"
+    if fixed := os.environ.get(CPU_PRECISION_VARIABLE):
+        if fixed not in DTYPES:
+            raise UserError(f"{CPU_PRECISION_VARIABLE} is one of {', '.join(DTYPES)}, not {fixed!r}")
+        return cast(Precision, fixed), None
+    if device.type == "cpu" and cpu_has_bf16():
+        return "bf16", "this processor has bf16 instructions"
+    return "fp32", "this processor has no bf16 instructions"
+
+
 def resolve_precision(precision: Precision, device: torch.device) -> Precision:
-    if precision not in ("auto", *DTYPES):
-        raise UserError(f"precision is one of auto, {', '.join(DTYPES)}, not {precision!r}")
+    """Refuses what `device` cannot run, and says what "auto" came to."""
+    if precision not in get_args(Precision):
+        raise UserError(f"precision is one of {', '.join(get_args(Precision))}, not {precision!r}")
+    if precision == "int8" and device.type != "cpu":
+        raise UserError(f"precision int8 is for inference on a CPU, and the device is {device}; use auto")
     if precision != "auto":
         return precision
-    return "bf16" if device.type == "cuda" else "fp32"
+    chosen, reason = automatic_precision(device)
+    if reason:
+        _say_once(f"Precision: {chosen}, as {reason}.")
+    return chosen
+
+
+@cache
+def _say_once(message: str) -> None:
+    say(message)
+
+
+def activation_dtype(precision: Precision) -> torch.dtype:
+    """For a resolved precision. Under int8, this is the type of everything but the quantised products."""
+    if precision == "int8":
+        return torch.bfloat16 if cpu_has_bf16() else torch.float32
+    return DTYPES[precision]
 
 
 def select_kernels(mode: backend.Mode, device: torch.device) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from mi_fast.runtime.devices import resolve_precision
+from mi_fast.runtime.devices import automatic_precision, resolve_precision
 from mi_fast.runtime.errors import UserError, brief, located, suggestion
 from mi_fast.runtime.files import read_json
 from mi_fast.training.config import TrainConfig, checked_config
@@ -115,7 +115,7 @@ def _stated_precision(
         raise UserError("bf16.enabled and fp16.enabled are both true")
     if enabled := next((name for name, switch in switches.items() if switch), None):
         return {"precision": (f"{enabled}.enabled", enabled)}
-    wanted = resolve_precision(config.precision, device)
+    wanted = automatic_precision(device)[0] if config.precision == "auto" else config.precision
     return {"precision": (f"{wanted}.enabled", "fp32")} if switches.get(wanted) is False else {}
 
 
