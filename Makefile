@@ -7,7 +7,7 @@ READY := .venv/.ready
 
 setup: $(READY)
 
-$(READY): pyproject.toml setup.py $(wildcard csrc/*)
+$(READY): pyproject.toml setup.py $(wildcard csrc/* csrc/cpu/*)
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --editable ".[$(EXTRAS)]"
 	touch $@
@@ -27,10 +27,12 @@ test: lint check-wheel
 test-gpu: $(READY)
 	$(BIN)/pytest --quiet -m gpu
 
+# The CPU ops share the OpenMP library that torch brings. A copy of their own would be a second pool of threads.
 wheel: $(READY)
 	rm -rf dist wheelhouse
 	$(BIN)/python -m build --quiet
-	PATH="$(abspath $(BIN)):$$PATH" auditwheel repair --wheel-dir wheelhouse dist/*.whl 2> dist/auditwheel.log \
+	PATH="$(abspath $(BIN)):$$PATH" auditwheel repair --exclude libgomp.so.1 --wheel-dir wheelhouse dist/*.whl \
+		2> dist/auditwheel.log \
 		|| { cat dist/auditwheel.log; false; }
 
 check-wheel: wheel
@@ -40,4 +42,4 @@ asan: $(READY)
 	tests/fuzz_native.sh
 
 clean:
-	rm -rf .venv build dist wheelhouse *.egg-info mi_fast/*.so
+	rm -rf .venv build dist wheelhouse *.egg-info mi_fast/*.so kernels/*.so

@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from mi_fast.kernels import backend
+from mi_fast.kernels import attention_native, backend
 from mi_fast.kernels.checks import expect, tracks_gradients
 from mi_fast.kernels.segments import Segments, packed_slots, padded_rows
 
@@ -36,7 +36,10 @@ def self_attention(qkv: Tensor, bias: Tensor, segments: Segments, scale: float, 
     expect("qkv", qkv, (None, 3, None, None))
     expect("bias", bias, (qkv.shape[2], bias.shape[-1], bias.shape[-1]))
     _check_side(bias, segments)
-    if backend.choose("self_attention", qkv.device) == "triton":
+    chosen = backend.choose("self_attention", qkv.device, qkv.dtype)
+    if chosen == "native":
+        return attention_native.Attention.apply(qkv, None, bias, None, segments, segments, scale, causal)
+    if chosen == "triton":
         from mi_fast.kernels.attention_triton import Attention
 
         return Attention.apply(qkv, None, bias, None, segments, segments, scale, causal)
@@ -59,7 +62,10 @@ def cross_attention(
     if queries.count != keys.count:
         raise ValueError(f"there are {queries.count} segments of queries but {keys.count} of keys")
     _check_side(bias, keys)
-    if backend.choose("cross_attention", q.device) == "triton":
+    chosen = backend.choose("cross_attention", q.device, q.dtype)
+    if chosen == "native":
+        return attention_native.Attention.apply(q, kv, bias, bias_rows, queries, keys, scale, False)
+    if chosen == "triton":
         from mi_fast.kernels.attention_triton import Attention
 
         return Attention.apply(q, kv, bias, bias_rows, queries, keys, scale, False)

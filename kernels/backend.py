@@ -1,4 +1,4 @@
-"""Which implementation each op runs: its plain reference, that reference compiled, or its Triton kernel."""
+"""Which implementation each op runs: its plain reference, that reference compiled, its Triton kernel, or its C++."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -10,10 +10,12 @@ from typing import Any, Literal, TypeVar, cast, get_args
 
 import torch
 
+from mi_fast.kernels import native
+
 BROKEN_INTERPRETER = "the interpreter of Triton 3.6 needs numpy below 2.4"
 
 Mode = Literal["auto", "triton", "reference"]
-Backend = Literal["reference", "compiled", "triton"]
+Backend = Literal["reference", "compiled", "triton", "native"]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # What "auto" means on a GPU. Switch an op to "triton" once its kernel has passed the GPU tests and won in bench/ops.py.
@@ -28,12 +30,22 @@ GPU_DEFAULTS: dict[str, Backend] = {
     "smoothed_loss": "compiled",
     "option_logprobs": "reference",
     "fp8_linear": "compiled",
+    "linear": "reference",
+    "convolution": "reference",
+    "adamw_update": "triton",
+    "squared_norm": "reference",
 }
+
+# On Intel's processors these stay with torch, whose libraries are tuned for them and use their matrix units.
+PRODUCTS = frozenset({"linear", "convolution"})
 
 IMPLEMENTED: dict[Backend, frozenset[str]] = {
     "reference": frozenset(GPU_DEFAULTS),
     "compiled": frozenset({"gelu_norm", "residual_norm", "conv_epilogue", "smoothed_loss", "fp8_linear"}),
-    "triton": frozenset(GPU_DEFAULTS) - {"fp8_linear"},
+    "triton": frozenset(GPU_DEFAULTS) - {"fp8_linear", "squared_norm", *PRODUCTS},
+    "native": frozenset(
+        {"self_attention", "cross_attention", "gelu_norm", "residual_norm", "adamw_update", "squared_norm", *PRODUCTS}
+    ),
 }
 
 # A function is traced for each width, dtype, grad mode and set of optional arguments, which the compiler's own limit
@@ -62,9 +74,10 @@ def use(mode: Mode | Backend) -> Iterator[None]:
         set_mode(previous)
 
 
-def choose(op_name: str, device: torch.device | str) -> Backend:
+def choose(op_name: str, device: torch.device | str, dtype: torch.dtype = torch.float32) -> Backend:
     """Raises RuntimeError if the chosen back end cannot run: there is no falling back."""
-    return _decide(op_name, torch.device(device))[0]
+    chosen, _ = _decide(op_name, torch.device(device))
+    return "reference" if chosen == "native" and dtype not in native.DTYPES else chosen
 
 
 def describe(device: torch.device | str) -> list[tuple[str, Backend, str]]:
@@ -96,7 +109,7 @@ def _decide(op_name: str, device: torch.device) -> tuple[Backend, str]:
         if op_name not in IMPLEMENTED[chosen]:
             return "reference", f"the op has no {chosen} form"
     elif device.type != "cuda":
-        return "reference", "the default without a GPU"
+        return _cpu_default(op_name, device)
     else:
         chosen, reason = GPU_DEFAULTS[op_name], "the default on a GPU"
         if chosen != "triton" and op_name in IMPLEMENTED["triton"]:
@@ -107,7 +120,19 @@ def _decide(op_name: str, device: torch.device) -> tuple[Backend, str]:
         raise RuntimeError(f"{op_name}: Triton kernels need a GPU, or TRITON_INTERPRET=1 in the environment")
     if chosen == "triton" and interpreting() and interpreter_is_broken():
         raise RuntimeError(f"{op_name}: {BROKEN_INTERPRETER}")
+    if chosen == "native" and not (device.type == "cpu" and native.is_available()):
+        raise RuntimeError(f"{op_name}: the native back end needs a processor with AVX2, on Linux")
     return chosen, reason
+
+
+def _cpu_default(op_name: str, device: torch.device) -> tuple[Backend, str]:
+    if op_name not in IMPLEMENTED["native"]:
+        return "reference", "the op has no native form"
+    if device.type != "cpu" or not native.is_available():
+        return "reference", "there is no native build for this device"
+    if op_name in PRODUCTS and native.extension().on_intel:
+        return "reference", "torch's products are tuned for this processor"
+    return "native", "the default on a CPU"
 
 
 @cache

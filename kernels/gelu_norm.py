@@ -3,7 +3,7 @@
 import torch.nn.functional as F
 from torch import Tensor
 
-from mi_fast.kernels import backend
+from mi_fast.kernels import backend, gelu_norm_native
 from mi_fast.kernels.checks import expect
 
 EPS = 1e-5
@@ -14,7 +14,10 @@ def gelu_norm(x: Tensor, x_bias: Tensor, weight: Tensor, bias: Tensor) -> Tensor
     expect("x", x, (None, None))
     for name, vector in (("x_bias", x_bias), ("weight", weight), ("bias", bias)):
         expect(name, vector, (x.shape[1],))
-    if backend.choose("gelu_norm", x.device) == "triton":
+    chosen = backend.choose("gelu_norm", x.device, x.dtype)
+    if chosen == "native":
+        return gelu_norm_native.GeluNorm.apply(x, x_bias, weight, bias, EPS)
+    if chosen == "triton":
         from mi_fast.kernels.gelu_norm_triton import GeluNorm
 
         return GeluNorm.apply(x, x_bias, weight, bias, EPS)

@@ -5,6 +5,8 @@ from torch import Tensor
 
 from mi_fast.kernels import backend
 from mi_fast.kernels.checks import at_least_fp32, expect
+from mi_fast.kernels.packed_weights import PackedWeights
+from mi_fast.kernels.product_native import multiply
 
 # Logits that the reference holds at a time. Every chunk reads the whole embedding, so chunks cannot be tiny.
 CPU_CHUNK_LOGITS = 1 << 24
@@ -13,7 +15,7 @@ GPU_CHUNK_LOGITS = 1 << 26
 
 @torch.no_grad()
 def option_logprobs(
-    hidden: Tensor, embedding: Tensor, vocabulary_size: int, edge_nodes: Tensor, edge_tokens: Tensor
+    hidden: Tensor, embedding: Tensor | PackedWeights, vocabulary_size: int, edge_nodes: Tensor, edge_tokens: Tensor
 ) -> Tensor:
     """log_softmax(hidden @ embedding[:vocabulary_size].T)[edge_nodes, edge_tokens], in at least fp32.
 
@@ -21,22 +23,27 @@ def option_logprobs(
     Inference only.
     """
     expect("hidden", hidden, (None, None))
-    expect("embedding", embedding, (None, hidden.shape[1]), hidden.dtype)
+    if isinstance(embedding, Tensor):
+        expect("embedding", embedding, (None, hidden.shape[1]), hidden.dtype)
     expect("edge_nodes", edge_nodes, (None,), torch.long)
     expect("edge_tokens", edge_tokens, (len(edge_nodes),), torch.long)
-    if not 1 <= vocabulary_size <= len(embedding):
-        raise ValueError(f"vocabulary_size must be from 1 to the embedding's {len(embedding)}, not {vocabulary_size}")
-    if backend.choose("option_logprobs", hidden.device) == "triton":
+    rows = embedding.shape[0]
+    if not 1 <= vocabulary_size <= rows:
+        raise ValueError(f"vocabulary_size must be from 1 to the embedding's {rows}, not {vocabulary_size}")
+    if isinstance(embedding, Tensor) and backend.choose("option_logprobs", hidden.device) == "triton":
         from mi_fast.kernels.option_logprobs_triton import score_edges
 
         return score_edges(hidden, embedding[:vocabulary_size], edge_nodes, edge_tokens)
     return reference(hidden, embedding, vocabulary_size, edge_nodes, edge_tokens)
 
 
-def all_logprobs(hidden: Tensor, embedding: Tensor, vocabulary_size: int) -> Tensor:
+def all_logprobs(hidden: Tensor, embedding: Tensor | PackedWeights, vocabulary_size: int) -> Tensor:
     """[rows, vocabulary_size], in at least fp32."""
     wide = at_least_fp32(hidden.dtype)
-    if hidden.is_cuda and hidden.dtype != wide:  # In bf16, logits above 16 would come in steps of 0.125, and tie.
+    # In bf16, logits above 16 would come in steps of 0.125, and tie.
+    if isinstance(embedding, PackedWeights):
+        logits = multiply(hidden, embedding, out_dtype=wide)
+    elif hidden.is_cuda and hidden.dtype != wide:
         logits = torch.mm(hidden, embedding.T, out_dtype=wide)
     else:
         logits = hidden @ embedding.T
@@ -46,10 +53,10 @@ def all_logprobs(hidden: Tensor, embedding: Tensor, vocabulary_size: int) -> Ten
 
 
 def reference(
-    hidden: Tensor, embedding: Tensor, vocabulary_size: int, edge_nodes: Tensor, edge_tokens: Tensor
+    hidden: Tensor, embedding: Tensor | PackedWeights, vocabulary_size: int, edge_nodes: Tensor, edge_tokens: Tensor
 ) -> Tensor:
     out = hidden.new_zeros(len(edge_nodes), dtype=at_least_fp32(hidden.dtype))
-    chunk = max((CPU_CHUNK_LOGITS if hidden.is_cpu else GPU_CHUNK_LOGITS) // len(embedding), 1)
+    chunk = max((CPU_CHUNK_LOGITS if hidden.is_cpu else GPU_CHUNK_LOGITS) // embedding.shape[0], 1)
     for first in range(0, len(hidden), chunk):
         logprobs = all_logprobs(hidden[first : first + chunk], embedding, vocabulary_size)
         nodes = (edge_nodes - first).clamp(0, len(logprobs) - 1)

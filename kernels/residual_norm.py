@@ -3,7 +3,7 @@
 import torch.nn.functional as F
 from torch import Tensor
 
-from mi_fast.kernels import backend
+from mi_fast.kernels import backend, residual_norm_native
 from mi_fast.kernels.checks import expect
 
 EPS = 1e-5
@@ -26,7 +26,10 @@ def residual_norm(
         expect("a LayerNorm's weight or bias", vector, (branch.shape[1],))
     if not 0 <= dropout < 1:
         raise ValueError(f"dropout must be at least 0 and below 1, not {dropout}")
-    if backend.choose("residual_norm", branch.device) == "triton":
+    chosen = backend.choose("residual_norm", branch.device, branch.dtype)
+    if chosen == "native":
+        return residual_norm_native.ResidualNorm.apply(branch, residual, *(inner or (None, None)), *outer, dropout, EPS)
+    if chosen == "triton":
         from mi_fast.kernels.residual_norm_triton import ResidualNorm
 
         return ResidualNorm.apply(branch, residual, *(inner or (None, None)), *outer, dropout, EPS)

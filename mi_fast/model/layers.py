@@ -14,6 +14,8 @@ from torch.utils.checkpoint import checkpoint
 
 from mi_fast.kernels.fp8_linear import fp8_linear
 from mi_fast.kernels.gelu_norm import gelu_norm
+from mi_fast.kernels.linear import linear
+from mi_fast.kernels.packed_weights import PackedWeights
 from mi_fast.kernels.position_bias import IMAGE_TABLE_ROWS, MAX_GRID, TEXT_TABLE_ROWS
 from mi_fast.kernels.residual_norm import residual_norm
 from mi_fast.model.architecture import Architecture
@@ -30,6 +32,7 @@ class Projection(nn.Module):
         self.weight = nn.Parameter(torch.empty(parts * outputs, inputs))
         self.bias = nn.Parameter(torch.empty(parts * outputs))
         self.use_fp8 = False
+        self.packed: PackedWeights | None = None  # Takes the place of `weight` in inference on a CPU.
 
     def add_adapter(self, rank: int, scale: float) -> None:
         outputs, inputs = self.weight.shape
@@ -45,12 +48,14 @@ class Projection(nn.Module):
 
     def forward(self, x: Tensor, input_gain: Tensor | None = None, *, add_bias: bool = True) -> Tensor:
         """`input_gain` scales each input channel. It goes into the weights, which are smaller than `x`."""
+        bias = self.bias if add_bias else None
+        if self.packed is not None:
+            return linear(x, self.packed, bias)
 
         def gained(weight: Tensor) -> Tensor:
             return weight if input_gain is None else weight * input_gain
 
-        linear: Callable[..., Tensor] = fp8_linear if self.use_fp8 else F.linear
-        y = linear(x, gained(self.weight), self.bias if add_bias else None)
+        y = (fp8_linear if self.use_fp8 else linear)(x, gained(self.weight), bias)
         return torch.addmm(y, F.linear(x, gained(self.lora_down)), self._up().T) if self.lora_scale else y
 
 

@@ -8,12 +8,15 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from mi_fast.kernels.attention import bias_side, self_attention
+from mi_fast.kernels.linear import linear
+from mi_fast.kernels.packed_weights import PackedWeights
 from mi_fast.kernels.segments import Segments, packed_slots
 from mi_fast.kernels.smoothed_loss import smoothed_loss
 from mi_fast.model.architecture import Settings
 from mi_fast.model.cross_attention import cross_context
 from mi_fast.model.decoder import Decoder, DecoderLayer, Space
 from mi_fast.model.encoder import Encoder, Memory
+from mi_fast.model.inference_weights import pack_embedding, pack_layers
 from mi_fast.model.layers import Attention
 from mi_fast.model.resnet import ResNet
 from mi_fast.runtime.batch import Batch, Prompts, Targets
@@ -34,6 +37,7 @@ class OFA(nn.Module):
         self.resnet = ResNet(size.resnet_blocks, size.resnet_width)
         self.encoder = Encoder(size, self.resnet.channels)
         self.decoder = Decoder(size)
+        self._packed_embedding: PackedWeights | None = None
 
     def parts(self, kind: type[Part]) -> Iterator[Part]:
         return (module for module in self.modules() if isinstance(module, kind))
@@ -44,12 +48,20 @@ class OFA(nn.Module):
             parameter.data = parameter.data.to(device, dtype)
         return self.to(device)
 
-    def for_inference(self, device: torch.device, dtype: torch.dtype) -> "OFA":
+    def for_inference(self, device: torch.device, dtype: torch.dtype, *, int8: bool = False) -> "OFA":
         """Folds BatchNorm and the heads' gains into the weights before rounding them. Do not export the result."""
         self.resnet.fold()
         for attention in self.parts(Attention):
             attention.fold()
+        if device.type == "cpu":
+            pack_layers(self, dtype, int8=int8)
+            self._packed_embedding = pack_embedding(self.embed_tokens, dtype, int8=int8)
         return self.cast(device, dtype).requires_grad_(False).eval()
+
+    @property
+    def output_weights(self) -> Tensor | PackedWeights:
+        """The embedding, in the form that gives logits fastest."""
+        return self._packed_embedding or self.embed_tokens
 
     def embed(self, ids: Tensor) -> Tensor:
         return F.embedding(ids, self.embed_tokens)
@@ -60,7 +72,7 @@ class OFA(nn.Module):
 
     def logits(self, hidden: Tensor) -> Tensor:
         """Columns from `vocabulary_size` on are padding."""
-        return F.linear(hidden, self.embed_tokens)
+        return linear(hidden, self.output_weights)
 
     def teacher_force(self, memory: Memory, targets: Targets) -> Tensor:
         """The decoder's last states, [target tokens, width]."""

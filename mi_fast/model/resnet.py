@@ -8,6 +8,8 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from mi_fast.kernels.conv_epilogue import conv_epilogue
+from mi_fast.kernels.convolution import convolution
+from mi_fast.kernels.packed_weights import PackedWeights
 
 EPS = 1e-5
 MOMENTUM = 0.1
@@ -34,17 +36,24 @@ class ConvNorm(nn.Module):
         self.bias = nn.Parameter(torch.empty(outputs))
         self.register_buffer("running_mean", torch.empty(outputs))
         self.register_buffer("running_var", torch.empty(outputs))
+        self.packed: PackedWeights | None = None  # Takes the place of `kernel` in inference on a CPU.
 
-    def forward(self, x: Tensor, affines: Affines) -> tuple[Tensor, Tensor]:
-        """The output without its shift, and the shift, which the epilogue adds along with the residual."""
-        scale, shift = affines[self] if affines else (None, self.bias)
-        kernel = self.kernel if scale is None else self.kernel * scale[:, None, None, None]
-        x = F.conv2d(x, kernel.permute(0, 3, 1, 2), None, self.stride, kernel.shape[1] // 2)
-        if affines is None:
-            weight = _widened(self.weight)
-            statistics = self.running_mean, self.running_var
-            x = F.batch_norm(x, *statistics, weight, torch.zeros_like(weight), True, self.momentum, EPS)
-        return x, shift
+    def shift(self, affines: Affines) -> Tensor:
+        return affines[self][1] if affines else self.bias
+
+    def forward(
+        self, x: Tensor, affines: Affines, shift: Tensor | None = None, residual: Tensor | None = None
+    ) -> Tensor:
+        """With a `shift`, the sum with it and the residual goes through a ReLU. Without, nothing is added."""
+        if affines is not None:
+            scale, _ = affines[self]
+            kernel = self.kernel if scale is None else self.kernel * scale[:, None, None, None]
+            return convolution(x, self.packed or kernel, self.stride, shift, residual)
+        weight = _widened(self.weight)
+        statistics = self.running_mean, self.running_var
+        x = convolution(x, self.kernel, self.stride)
+        x = F.batch_norm(x, *statistics, weight, torch.zeros_like(weight), True, self.momentum, EPS)
+        return x if shift is None else conv_epilogue(x, shift, residual)
 
 
 class Bottleneck(nn.Module):
@@ -58,13 +67,12 @@ class Bottleneck(nn.Module):
     def forward(self, x: Tensor, affines: Affines) -> Tensor:
         branch = x
         for unit in (self.unit1, self.unit2):
-            branch, shift = unit(branch, affines)
-            branch = conv_epilogue(branch, shift, None)
-        branch, shift = self.unit3(branch, affines)
+            branch = unit(branch, affines, unit.shift(affines))
+        shift = self.unit3.shift(affines)
         if self.downsample is not None:
-            x, residual_shift = self.downsample(x, affines)
-            shift = shift + residual_shift
-        return conv_epilogue(branch, shift, x)
+            x = self.downsample(x, affines)
+            shift = shift + self.downsample.shift(affines)
+        return self.unit3(branch, affines, shift, residual=x)
 
 
 class ResNet(nn.Module):
@@ -120,8 +128,9 @@ class ResNet(nn.Module):
     def _run(self, images: Tensor, affines: Affines) -> Tensor:
         if images.dtype == torch.uint8:
             images = images / 127.5 - 1
-        x, shift = self.unit1(images.to(self.unit1.kernel.dtype).permute(0, 3, 1, 2), affines)
-        x = conv_epilogue(F.max_pool2d(x, 3, 2, 1), shift, None)  # The maximum commutes with the shift and ReLU.
+        x = self.unit1(images.to(self.unit1.kernel.dtype).permute(0, 3, 1, 2), affines)
+        # The maximum commutes with the shift and ReLU.
+        x = conv_epilogue(F.max_pool2d(x, 3, 2, 1), self.unit1.shift(affines), None)
         # Running a block again would update live statistics twice.
         recompute = self.recompute and affines is not None and torch.is_grad_enabled()
         for stage in self.stages:

@@ -6,12 +6,13 @@ from pathlib import Path
 import pytest
 import torch
 
-from mi_fast.kernels import backend, cases
+from mi_fast.kernels import backend, cases, native
 from mi_fast.kernels.fp8_linear import fp8_linear
 
 
-def test_auto_is_the_reference_on_a_cpu_and_the_table_on_a_gpu():
-    assert {chosen for _, chosen, _ in backend.describe("cpu")} == {"reference"}
+def test_auto_is_native_code_on_a_cpu_and_the_table_on_a_gpu():
+    assert backend.choose("self_attention", "cpu") == ("native" if native.is_available() else "reference")
+    assert backend.choose("self_attention", "cpu", torch.float64) == "reference"
     assert {op: chosen for op, chosen, _ in backend.describe("cuda")} == backend.GPU_DEFAULTS
     assert all(op in backend.IMPLEMENTED[chosen] for op, chosen in backend.GPU_DEFAULTS.items())
 

@@ -1,0 +1,168 @@
+"""The C++ ops against their references, in every build that this processor can run."""
+
+import importlib
+
+import pytest
+import torch
+
+from mi_fast.kernels import backend, cases, native
+from mi_fast.kernels.attention import self_attention
+from mi_fast.kernels.convolution import convolution
+from mi_fast.kernels.linear import linear
+from mi_fast.kernels.option_logprobs import all_logprobs
+from mi_fast.kernels.packed_weights import INT8_INPUT_LEVELS, pack, round_to_int8
+from mi_fast.kernels.residual_norm import residual_norm
+from mi_fast.kernels.segments import Segments
+from mi_fast.kernels.verify import compare
+from tests.kernels.helpers import int32
+
+BUILDS = ["avx2", "avx512", "avx512_bf16"]
+each_dtype = pytest.mark.parametrize("dtype", native.DTYPES, ids=str)
+
+
+@pytest.fixture(autouse=True, params=BUILDS)
+def build(request, monkeypatch):
+    if not native.is_available() or BUILDS.index(request.param) > BUILDS.index(native.build_name()):
+        pytest.skip(f"this processor lacks {request.param}")
+    monkeypatch.setattr(native, "build_name", lambda: request.param)
+    native.extension.cache_clear()
+    assert native.extension() is importlib.import_module(f"mi_fast.kernels._cpu_{request.param}")
+    with backend.use("native"):
+        yield
+    native.extension.cache_clear()
+
+
+@pytest.fixture(params=[1, 3], ids=lambda count: f"{count} threads")
+def threads(request):
+    before = torch.get_num_threads()
+    torch.set_num_threads(request.param)
+    yield
+    torch.set_num_threads(before)
+
+
+def linear_case(rows, inputs, outputs):
+    return cases.Case(
+        "linear", f"{rows} x {inputs} x {outputs}", linear, [(rows, inputs), (outputs, inputs), (outputs,)]
+    )
+
+
+def convolution_case(picture, outputs, side, stride, *, shift=True, residual=False):
+    def call(x, kernel, shift=None, residual=None):
+        shortcut = None if residual is None else residual.permute(0, 3, 1, 2)
+        return convolution(x.permute(0, 3, 1, 2), kernel, stride, shift, shortcut).permute(0, 2, 3, 1)
+
+    count, height, width, inputs = picture
+    shapes = [picture, (outputs, side, side, inputs)]
+    if shift:
+        shapes.append((outputs,))
+    if residual:
+        shapes.append((count, len(range(0, height, stride)), len(range(0, width, stride)), outputs))
+    # Sums of such values are exact. Rounded ones could land on either side of the ReLU's kink.
+    return cases.Case("convolution", f"{picture} to {outputs}, side {side}, stride {stride}", call, shapes, spacing=1)
+
+
+CASES = [
+    *(case for case in cases.awkward_cases() if case.op in backend.IMPLEMENTED["native"]),
+    cases.self_attention_case([200, 97], 3, 7),
+    cases.self_attention_case([150, 0, 99, 130], 4, 64, causal=True),
+    linear_case(1, 1, 1),
+    linear_case(0, 8, 8),
+    linear_case(7, 33, 65),
+    linear_case(499, 64, 130),
+    linear_case(101, 1601, 401),
+    convolution_case((2, 13, 10, 3), 8, 7, 2, shift=False),
+    convolution_case((1, 2, 1, 3), 8, 7, 2, shift=False),
+    convolution_case((3, 9, 7, 72), 24, 3, 1),
+    convolution_case((2, 7, 8, 16), 70, 3, 2),
+    convolution_case((2, 5, 6, 24), 40, 1, 2, shift=False),
+    convolution_case((5, 9, 9, 32), 130, 1, 1, residual=True),
+]
+
+
+@each_dtype
+@pytest.mark.parametrize("case", CASES, ids=lambda case: f"{case.op}: {case.label}")
+def test_outputs_and_gradients_match_the_reference(case, dtype, threads):
+    check = compare(case, case.run(case.inputs("cpu", dtype)), "cpu", dtype)
+    assert check.passed, check
+
+
+@each_dtype
+@pytest.mark.parametrize("int8", [False, True])
+def test_a_rows_product_does_not_depend_on_the_other_rows(dtype, int8, threads):
+    x = torch.randn(301, 900).to(dtype)
+    weights = pack(torch.randn(100, 900), dtype, int8=int8)
+    assert torch.equal(linear(x, weights)[17:19], linear(x[17:19], weights))
+
+
+def int8_reference(rows, weight):
+    """Rounds each row to 256 levels between its extremes, and each output's weights to int8."""
+    lowest, highest = rows.aminmax(dim=1, keepdim=True)
+    levels = ((rows - lowest) * (torch.tensor(INT8_INPUT_LEVELS) / (highest - lowest))).round().nan_to_num()
+    rounded, scales = round_to_int8(weight.flatten(1))
+    restored = lowest + levels.double() * (highest - lowest) / INT8_INPUT_LEVELS
+    return (restored @ (rounded.double() * scales.steps[:, None]).T).float()
+
+
+@pytest.mark.parametrize("inputs", [1, 30, 3200])
+def test_int8_is_the_product_of_the_rounded_operands(inputs, threads):
+    x = torch.randn(50, inputs) * torch.logspace(-3, 1, 50)[:, None]
+    x[3] = 0
+    weight = torch.randn(70, inputs)
+    weight[5] = 0
+    weight[6] = 1  # With the largest bytes on both sides, sums of 16 bits would saturate.
+    result = linear(x, pack(weight, torch.float32, int8=True))
+    unit = x.norm(dim=1, keepdim=True).clamp(min=1e-9)
+    torch.testing.assert_close(result / unit, int8_reference(x, weight) / unit, rtol=0, atol=1e-4)
+    assert ((result - x @ weight.T) / unit).std() < 0.02
+
+
+def test_an_int8_convolution_rounds_each_window_by_itself():
+    x = torch.randn(2, 12, 7, 6).relu().contiguous(memory_format=torch.channels_last)
+    kernel = torch.randn(20, 3, 3, 12)
+    windows = torch.nn.functional.unfold(x, 3, padding=1, stride=2).unflatten(1, (12, 9)).permute(0, 3, 2, 1)
+    result = convolution(x, pack(kernel, torch.float32, int8=True), 2).permute(0, 2, 3, 1).flatten(0, 2)
+    torch.testing.assert_close(result, int8_reference(windows.flatten(2).flatten(0, 1), kernel), rtol=0, atol=1e-4)
+
+
+@each_dtype
+@pytest.mark.parametrize("fault", [torch.nan, torch.inf])
+def test_values_that_are_not_finite_show_in_the_result(dtype, fault):
+    x = torch.ones(2, 20, 3, 3, dtype=dtype).contiguous(memory_format=torch.channels_last)
+    x[1, 19] = fault
+    for int8 in (False, True):
+        out = convolution(x, pack(torch.ones(4, 1, 1, 20), dtype, int8=int8), 1, torch.zeros(4, dtype=dtype))
+        assert out.isfinite().flatten(1).all(1).tolist() == [True, False]
+    qkv = torch.ones(4, 3, 1, 16, dtype=dtype)
+    qkv[3, 1] = fault
+    out = self_attention(qkv, torch.zeros(1, 2, 2), Segments(int32([0, 2, 4]), None, 2), 1.0)
+    assert out.isfinite().flatten(1).all(1).tolist() == [True, True, False, False]
+
+
+def test_bfloat16_logits_are_not_rounded_into_a_tie():
+    embedding = torch.tensor([[20.0, 0.0], [20.0, 0.03]])
+    logprobs = all_logprobs(torch.ones(1, 2).bfloat16(), pack(embedding, torch.bfloat16), 2)
+    assert (logprobs[0, 1] - logprobs[0, 0]).item() == pytest.approx(0.03, abs=1e-3)
+
+
+def test_dropout_keeps_its_share_independently_and_passes_gradients_there(threads):
+    def draw():
+        branch = torch.ones(600, 500, requires_grad=True)
+        stream, _ = residual_norm(branch, None, None, (torch.ones(500), torch.zeros(500)), 0.25)
+        return stream.detach(), *torch.autograd.grad(stream.sum(), branch)
+
+    torch.manual_seed(1)
+    stream, gradient = draw()
+    kept, kept_next = stream > 0, draw()[0] > 0
+    torch.manual_seed(1)
+    assert torch.equal(draw()[0], stream)
+    assert torch.equal(gradient, stream)
+    assert stream.unique().tolist() == pytest.approx([0, 4 / 3])
+    assert kept.float().mean().item() == pytest.approx(0.75, abs=0.004)
+    for other in (kept_next, kept.roll(1, 0), kept.roll(1, 1), kept.roll(16, 1)):
+        assert (kept & other).float().mean().item() == pytest.approx(0.75**2, abs=0.004)
+
+
+@pytest.mark.parametrize(("starts", "offsets"), [([0, 5], [0]), ([0, 3, 2], [0, 0]), ([0, 4], [1]), ([0, 4], [-1])])
+def test_segments_outside_their_tensors_are_refused(starts, offsets):
+    with pytest.raises(ValueError, match="outside"):
+        self_attention(torch.ones(4, 3, 1, 16), torch.zeros(1, 4, 4), Segments(int32(starts), int32(offsets), 4), 1.0)
