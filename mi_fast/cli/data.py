@@ -47,14 +47,24 @@ def build(
     keep_overlap: Annotated[bool, Option("--keep-overlap", help="Keep training rows on held-out images.")] = False,
     seed: options.Seed = 0,
     workers: Annotated[int | None, Option(min=1, help="Datasets read at once. [default: by cores]")] = None,
+    overwrite: options.Overwrite = False,
 ) -> None:
     """Turn raw downloads into the benchmark's rows."""
     from mi_fast.benchmark import build
 
     report = build.build(
-        raw, output, tasks=options.names(tasks), natural_instructions=natural_instructions, cap=cap or None,
-        test_cap=test_cap or None, valid_fraction=valid_fraction, seed=seed, keep_overlap=keep_overlap, workers=workers,
-    )  # fmt: skip
+        raw,
+        output,
+        tasks=options.names(tasks),
+        natural_instructions=natural_instructions,
+        cap=cap or None,
+        test_cap=test_cap or None,
+        valid_fraction=valid_fraction,
+        seed=seed,
+        keep_overlap=keep_overlap,
+        workers=workers,
+        overwrite=overwrite,
+    )
     build.print_report(report)
 
 

@@ -2,12 +2,16 @@
 
 import hashlib
 import os
+import re
 import tempfile
 import zlib
 from array import array
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import groupby
 from pathlib import Path
 from typing import IO, Any
 
@@ -15,15 +19,19 @@ import msgspec
 import numpy as np
 
 from mi_fast.benchmark import upstream
+from mi_fast.benchmark.registry import is_text_task
 from mi_fast.data import formats
 from mi_fast.data.formats import Record, Report, fail
 from mi_fast.data.instructions import Instructions
+from mi_fast.data.picture_fields import find_picture
 from mi_fast.data.rows import Row, RowParser, task_of
 from mi_fast.data.splits import SPLITS
 from mi_fast.runtime.console import say
 from mi_fast.runtime.errors import UserError, located
+from mi_fast.runtime.files import naming
 
 _MAX_TASKS = 1 << 16
+_SHARD_NUMBER = re.compile(r"(?<=.)[-_.]\d+-of-\d+(-[0-9a-f]{16})?$")  # train-00000-of-00004
 
 
 class _Head(msgspec.Struct, gc=False):
@@ -34,16 +42,25 @@ class _Head(msgspec.Struct, gc=False):
     task_name: Any = None
 
 
-_decode_head = msgspec.json.Decoder(_Head).decode
+_head_decoder = msgspec.json.Decoder(_Head)
 
 
+def _head_of(line: bytes) -> _Head:
+    try:
+        return _head_decoder.decode(line)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        formats.parse_line(line)  # Words the fault.
+        raise
+
+
+@dataclass(eq=False)
 class _File:
-    def __init__(self, path: Path, first_row: int) -> None:
-        self.path, self.first_row = path, first_row
-        self.folder = str(path.parent)
-        self.unnamed_task = path.name[: len(path.name) - len(formats.suffix_of(path) or path.suffix)]
-        self.is_converted = False  # If so, its rows are in the dataset's spool.
-        self.stamp: tuple[int, int] | None = None
+    path: Path
+    folder: str
+    first_row: int
+    unnamed_task: str
+    is_converted: bool = False  # If so, its rows are in the dataset's spool.
+    stamp: tuple[int, int] | None = None
 
 
 def _stamp(status: os.stat_result) -> tuple[int, int]:
@@ -51,23 +68,38 @@ def _stamp(status: os.stat_result) -> tuple[int, int]:
 
 
 class Dataset:
-    """Plain JSONL is read in place. Other formats, and MultiInstruct's own rows, go into a temporary file."""
+    """Plain JSONL is read in place. Other formats, and MultiInstruct's own rows, go into a temporary file.
 
-    def __init__(self, paths: Sequence[Path], parser: RowParser, report: Report = fail) -> None:
-        self.parser, self.files = parser, list[_File]()
+    A row that names no task has its file's name as one. The shards of a file share it, unless `shards_apart` is set.
+    """
+
+    def __init__(
+        self, paths: Sequence[Path], parser: RowParser, report: Report = fail, *, shards_apart: bool = False
+    ) -> None:
+        self.parser = parser
+        self.files: list[_File] = []
         self.dropped: Counter[str] = Counter()
         self._report = report
-        self._offsets, self._sizes, self._lines = array("q"), array("I"), array("I")
-        self._tasks, self._has_image = array("H"), bytearray()
+        # The index: one entry a row in each.
+        self._offsets = array("q")
+        self._sizes = array("I")
+        self._lines = array("I")
+        self._tasks = array("H")
+        self._has_image = bytearray()
         self._task_numbers: dict[str, int] = {}
         self._spool: IO[bytes] | None = None
+        self._answers_in_text: dict[str, bool] = {}
+
         digest = hashlib.sha256()
         for path in paths:
-            file = _File(path, len(self))
+            name = formats.stem_of(path)
+            unnamed_task = name if shards_apart else _SHARD_NUMBER.sub("", name)
+            file = _File(path, folder=str(path.parent), first_row=len(self), unnamed_task=unnamed_task)
             self.files.append(file)
             try:
                 if not (formats.is_seekable_jsonl(path) and self._index_in_place(file)):
-                    self._index_converted(file)
+                    with naming(tempfile.gettempdir()):
+                        self._index_converted(file)
                 with path.open("rb") as content:
                     digest.update(hashlib.file_digest(content, "sha256").digest())
             except UserError as error:
@@ -96,40 +128,38 @@ class Dataset:
         faults = []
         for number, offset, line in formats.lines(file.path):
             try:
-                try:
-                    head = _decode_head(line)
-                except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-                    formats.parse_line(line)  # Words the fault.
-                    raise
+                head = _head_of(line)
                 if head.task_name is not None and upstream.is_upstream_row(formats.parse_line(line)):
                     for column in (self._offsets, self._sizes, self._lines, self._tasks, self._has_image):
                         del column[file.first_row :]
                     return False
                 self._add(file, number, offset, len(line), head.task, head.image)
             except UserError as error:
-                faults.append(UserError(f"{file.path}:{number}: {error}"))
+                faults.append(f"{file.path}:{number}: {error}")
                 if self._report is fail:
                     break
         for fault in faults:
-            self._report(fault)
+            self._report(UserError(fault))
         return True
 
     def _index_converted(self, file: _File) -> None:
         file.is_converted = True
         self._spool = self._spool or tempfile.TemporaryFile()  # noqa: SIM115 (it lives as long as the dataset)
-        for number, record in formats.records(file.path, self._report):
-            try:
-                with located(f"{file.path}:{number}"):
-                    if upstream.is_upstream_row(record):
-                        record = upstream.convert(record)
-                    line = msgspec.json.encode(record, enc_hook=str)
-                    self._add(file, number, self._spool.tell(), len(line), record.get("task"), record.get("image"))
-                self._spool.write(line)
-            except upstream.Dropped as reason:
-                self.dropped[str(reason)] += 1
-            except UserError as error:
-                self._report(error)
-        self._spool.flush()
+        try:
+            for number, record in formats.records(file.path, self._report):
+                try:
+                    with located(f"{file.path}:{number}"):
+                        if upstream.is_upstream_row(record):
+                            record = upstream.convert(record)
+                        line = msgspec.json.encode(record, enc_hook=str)
+                        self._add(file, number, self._spool.tell(), len(line), record.get("task"), record.get("image"))
+                    self._spool.write(line)
+                except upstream.Dropped as reason:
+                    self.dropped[str(reason)] += 1
+                except UserError as error:
+                    self._report(error)
+        finally:
+            self._spool.flush()  # `check` goes on to read the rows before a fault.
 
     def __len__(self) -> int:
         return len(self._offsets)
@@ -137,17 +167,33 @@ class Dataset:
     def _file(self, index: int) -> _File:
         return self.files[bisect_right(self._first_rows, index) - 1]
 
-    def _read(self, file: _File, index: int) -> bytes:
-        span = self._sizes[index], self._offsets[index]
+    def _open(self, file: _File) -> int:
+        """A descriptor to close. None is kept open, since there can be more files than descriptors."""
         if file.is_converted and self._spool:
-            return os.pread(self._spool.fileno(), *span)
-        descriptor = os.open(file.path, os.O_RDONLY)  # Each time, since there can be more files than descriptors.
+            return os.dup(self._spool.fileno())
+        descriptor = os.open(file.path, os.O_RDONLY)
+        if _stamp(os.fstat(descriptor)) != file.stamp:
+            os.close(descriptor)
+            raise UserError("the file changed while it was being read")
+        return descriptor
+
+    def _read(self, file: _File, index: int) -> bytes:
+        descriptor = self._open(file)
         try:
-            if _stamp(os.fstat(descriptor)) != file.stamp:
-                raise UserError("the file changed while it was being read")
-            return os.pread(descriptor, *span)
+            return os.pread(descriptor, self._sizes[index], self._offsets[index])
         finally:
             os.close(descriptor)
+
+    def lines(self, rows: np.ndarray) -> Iterator[bytes]:
+        """Each row's JSON. Quickest if the rows are sorted."""
+        for file, indices in groupby(rows.tolist(), self._file):
+            with located(file.path):
+                descriptor = self._open(file)
+            try:
+                for index in indices:
+                    yield os.pread(descriptor, self._sizes[index], self._offsets[index])
+            finally:
+                os.close(descriptor)
 
     def place(self, index: int) -> str:
         return f"{self._file(index).path}:{self._lines[index]}"
@@ -156,43 +202,87 @@ class Dataset:
         with located(self.place(index)):
             return formats.parse_line(self._read(self._file(index), index))
 
-    def __getitem__(self, index: int) -> Row:
+    def _parsed(self, index: int) -> Row:
         file = self._file(index)
         place = f"{file.path}:{self._lines[index]}"
         with located(place):
             return self.parser.parse(formats.parse_line(self._read(file, index)), place, file.folder, file.unnamed_task)
 
+    def __getitem__(self, index: int) -> Row:
+        row = self._parsed(index)
+        if row.is_undecided and self._has_text_answers(row.task):
+            row.decide_for_text()
+        return row
+
     def __iter__(self) -> Iterator[Row]:
         return map(self.__getitem__, range(len(self)))
+
+    def _sound_rows(self, task: str) -> Iterator[Row]:
+        """To learn what a task is like. A bad row is reported when its own turn comes."""
+        for index in self._all_rows_by_task[task]:
+            try:
+                yield self._parsed(int(index))
+            except UserError:
+                continue
+
+    def _has_text_answers(self, task: str) -> bool:
+        if task not in self._answers_in_text:
+            outputs = (row.output for row in self._sound_rows(task) if row.output and not row.is_undecided)
+            self._answers_in_text[task] = next(outputs, None) == "text"
+        return self._answers_in_text[task]
+
+    def text_task_names(self) -> list[str]:
+        """The tasks that are of Natural Instructions."""
+        firsts = (next(self._sound_rows(task), None) for task in self.task_names if is_text_task(task))
+        return [row.task for row in firsts if row and row.is_text_task]
 
     def size_hint(self, index: int) -> tuple[int, bool]:
         """The row's bytes, and whether it has an image, without reading it."""
         return self._sizes[index], bool(self._has_image[index])
 
+    @cached_property
+    def _all_rows_by_task(self) -> dict[str, np.ndarray]:
+        return self.rows_by_task()
+
     def rows_by_task(self, rows: np.ndarray | None = None) -> dict[str, np.ndarray]:
-        tasks = np.frombuffer(self._tasks, np.uint16)
         rows = np.arange(len(self), dtype=np.int32) if rows is None else rows
         if len(self.task_names) == 1 and len(rows):
             return {self.task_names[0]: rows}
-        groups = np.split(rows[np.argsort(tasks[rows], kind="stable")], np.bincount(tasks[rows]).cumsum()[:-1])
+        tasks = np.frombuffer(self._tasks, np.uint16)[rows]
+        ends = np.bincount(tasks).cumsum()
+        groups = np.split(rows[np.argsort(tasks, kind="stable")], ends[:-1])
         return {name: group for name, group in zip(self.task_names, groups) if len(group)}
 
+    def image_path(self, index: int, written: object) -> str:
+        """Where a path that is written in this row leads."""
+        return find_picture(written, self.parser.image_root or self._file(index).folder)
+
+    def _written_images(self, rows: np.ndarray) -> Iterator[tuple[int, object]]:
+        for index, line in zip(rows.tolist(), self.lines(rows)):
+            yield index, _head_of(line).image if self._has_image[index] else None
+
+    def image_paths(self, rows: np.ndarray) -> Iterator[str | None]:
+        """Each row's `image`, without parsing the rest of it."""
+        for index, written in self._written_images(rows):
+            with located(self.place(index)):
+                path = None if written is None else self.image_path(index, written)
+            yield path
+
     def image_keys(self, rows: np.ndarray) -> np.ndarray:
-        """A number that rows on one image share, wherever the data lies; a row without an image has its own."""
+        """A number that rows share if they spell their image alike, wherever the data lies. Other rows have their own.
+
+        Runs of the first release held out rows by these numbers, so they must stay as they are.
+        """
         root = os.path.commonpath([file.path.parent.absolute() for file in self.files])
-        folders = {
-            file: os.path.relpath(file.folder, root) if not self.parser.image_root else "" for file in self.files
-        }
+        folders = {file: "" if self.parser.image_root else os.path.relpath(file.folder, root) for file in self.files}
         keys = np.empty(len(rows), np.uint32)
-        for slot, index in enumerate(rows.tolist()):
-            file = self._file(index)
-            content = self._read(file, index)
-            if self._has_image[index]:
-                path = str(_decode_head(content).image).replace("\\", "/")
-                content = os.fsencode(os.path.normpath(os.path.join(folders[file], path)))  # noqa: PTH118
+        for slot, (index, written) in enumerate(self._written_images(rows)):
+            if written is None:
+                name = str(index)
             else:
-                content = b"%d" % index
-            keys[slot] = zlib.crc32(content)
+                path = os.path.join(folders[self._file(index)], str(written).replace("\\", "/"))  # noqa: PTH118
+                name = os.path.normpath(path)
+            keys[slot] = zlib.crc32(os.fsencode(name))
         return keys
 
 
@@ -205,18 +295,28 @@ def open_dataset(
     *,
     task_names: bool = False,
     needs_target: bool = True,
+    shards_apart: bool = False,
     report: Report = fail,
 ) -> Dataset:
     """`files` are those of `data` to read. `saved` holds the model's own templates."""
     if image_root and not image_root.is_dir():
         raise UserError(f"{image_root}: no such folder, so it cannot be the image root")
-    # A file inside a split's folder also sees the instructions beside that folder.
     folders = [path.parent for path in files]
+    # A file inside a split's folder also sees the instructions beside that folder.
     above = [folder.parent for folder in folders if folder.name in SPLITS]
     wording = Instructions(instructions, [*above, *([data] if data.is_dir() else []), *folders], saved)
     root = str(image_root) if image_root else None
-    dataset = Dataset(files, RowParser(wording, root, task_names=task_names, needs_target=needs_target), report)
-    if not len(dataset):
+    parser = RowParser(wording, root, task_names=task_names, needs_target=needs_target)
+
+    has_faults = False
+
+    def note(error: UserError) -> None:
+        nonlocal has_faults
+        has_faults = True
+        report(error)
+
+    dataset = Dataset(files, parser, fail if report is fail else note, shards_apart=shards_apart)
+    if not len(dataset) and not has_faults:
         report(UserError(f"{data}: has no rows"))
     wording.check_names(dataset.task_names)
     return dataset

@@ -1,11 +1,9 @@
 """Reads records from JSONL (also gzipped), a JSON array, CSV, TSV or Parquet, each with its line."""
 
-import ast
 import codecs
 import csv
 import gzip
 import io
-import json
 import re
 import zlib
 from collections.abc import Callable, Iterator
@@ -14,12 +12,19 @@ from typing import IO, Any, cast
 
 import msgspec
 
+from mi_fast.data.picture_fields import EMBEDDED_PICTURE
+from mi_fast.data.tables import Table
 from mi_fast.runtime.errors import UserError
 
 SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet", ".jsonl.gz", ".json.gz", ".csv.gz", ".tsv.gz")
 MAX_LINE_BYTES = 16 << 20
 MAX_ARRAY_BYTES = 512 << 20  # An array is parsed in memory; the other formats are streamed.
-_MAX_LITERAL_CHARS = 1 << 20
+_HEAD_BYTES = 4096
+_PARQUET_BATCH_ROWS = 256
+_DELIMITERS = {"csv": ",;\t", "tsv": "\t"}
+_NOT_UTF8 = "not UTF-8 text; save the file as UTF-8"
+_UNDECODED = re.compile("[\0\udc80-\udcff]")  # What UTF-16 and other encodings leave when they are read as UTF-8.
+_ESCAPE = re.compile(rb"\\u[dD][89abAB]..\\u[dD][c-fC-F]..|(?P<half>\\u[dD][89a-fA-F]..)|\\.")
 _decoder = msgspec.json.Decoder()
 
 Record = dict[str, Any]
@@ -34,22 +39,57 @@ def suffix_of(path: Path) -> str | None:
     return next((suffix for suffix in SUFFIXES if path.name.lower().endswith(suffix)), None)
 
 
+def stem_of(path: Path) -> str:
+    """The file's name without its suffix, such as .jsonl.gz."""
+    suffix = suffix_of(path) or path.suffix
+    return path.name[: len(path.name) - len(suffix)]
+
+
 def _open(path: Path) -> IO[bytes]:
     if not path.is_file():
         raise UserError(f"{path}: {'not a regular file' if path.exists() else 'no such file'}")
-    return cast(IO[bytes], gzip.open(path)) if path.suffix.lower() == ".gz" else path.open("rb")
+    if path.suffix.lower() == ".gz":
+        return cast(IO[bytes], gzip.open(path))
+    return path.open("rb")
+
+
+def _named_format(path: Path) -> str:
+    return (suffix_of(path) or "").removesuffix(".gz").removeprefix(".")
+
+
+def is_table(path: Path) -> bool:
+    return _named_format(path) in _DELIMITERS
 
 
 def _format(path: Path) -> str:
-    named = (suffix_of(path) or "").removesuffix(".gz")[1:]
-    if named in ("csv", "tsv", "parquet"):
+    """Refuses a file whose every line would give the same fault."""
+    named = _named_format(path)
+    if named in (*_DELIMITERS, "parquet"):
         return named
     with _open(path) as file:
-        return "array" if file.read(4096).removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"[") else "jsonl"
+        head = file.read(_HEAD_BYTES).removeprefix(codecs.BOM_UTF8).lstrip()
+    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        raise UserError(f"{path}:1: {_NOT_UTF8}")
+    if head.startswith(b"["):
+        return "array"
+    first_line, *further = head.splitlines() or [b""]
+    is_left_open = first_line.startswith(b"{") and first_line.rstrip().endswith((b"{", b"[", b","))
+    if is_left_open and further and not further[0].startswith(b"{"):
+        raise UserError(
+            f"{path}:1: not valid JSON lines: one object is spread over many, as in a COCO file, and is not rows; "
+            "each line holds one whole object, or the file one array of them"
+        )
+    return "jsonl"
 
 
 def is_seekable_jsonl(path: Path) -> bool:
     return path.suffix.lower() != ".gz" and _format(path) == "jsonl"
+
+
+def _line_too_long(path: Path, number: int) -> UserError:
+    is_a_document = number == 1 and _named_format(path) == "json"
+    hint = "; one large object, such as a COCO file, is not rows" if is_a_document else ""
+    return UserError(f"{path}:{number}: the line is longer than the limit of {MAX_LINE_BYTES >> 20} MB{hint}")
 
 
 def lines(path: Path) -> Iterator[tuple[int, int, bytes]]:
@@ -59,78 +99,64 @@ def lines(path: Path) -> Iterator[tuple[int, int, bytes]]:
         while line := file.readline(MAX_LINE_BYTES + 1):
             number += 1
             if len(line) > MAX_LINE_BYTES:
-                raise UserError(f"{path}:{number}: the line is longer than the limit of {MAX_LINE_BYTES >> 20} MB")
+                raise _line_too_long(path, number)
             offset += len(line)
             line = line.removeprefix(codecs.BOM_UTF8)  # On any line, since files get concatenated.
             if line and not line.isspace():
                 yield number, offset - len(line), line
 
 
-def _as_record(parsed: object) -> Record:
-    if not isinstance(parsed, dict):
-        raise UserError(f"a row is a JSON object, not a {type(parsed).__name__}")
-    return parsed
+def _half_character(text: bytes) -> re.Match[bytes] | None:
+    """The escape of half an emoji, as is left when a program cuts text to a length."""
+    return next((found for found in _ESCAPE.finditer(text) if found["half"]), None)
+
+
+def _broken_unicode(half: re.Match[bytes]) -> str:
+    return f"broken Unicode: {half[0].decode(errors='replace')} is half of a character; remove it or add its other half"
+
+
+def _why_not_json(line: bytes, error: Exception) -> str:
+    if _UNDECODED.search(line.decode(errors="surrogateescape")):
+        return _NOT_UTF8
+    if half := _half_character(line):
+        return _broken_unicode(half)
+    advice = "write null for NaN" if b"NaN" in line else "each line holds one whole object, with double quotes"
+    return f"not valid JSON ({str(error).removeprefix('JSON is malformed: ')}); {advice}"
 
 
 def parse_line(line: bytes) -> Record:
     try:
-        return _as_record(_decoder.decode(line))
+        record = _decoder.decode(line)
     except RecursionError:
         raise UserError("the row is nested too deeply") from None
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        if isinstance(error, UnicodeDecodeError) or "UTF-8" in str(error) or b"\0" in line:
-            raise UserError("not UTF-8 text; save the file as UTF-8") from None
-        advice = "write null for NaN" if b"NaN" in line else "each line holds one whole object, with double quotes"
-        raise UserError(f"not valid JSON ({str(error).removeprefix('JSON is malformed: ')}); {advice}") from None
+        raise UserError(_why_not_json(line, error)) from None
+    if not isinstance(record, dict):
+        raise UserError(f"a row is a JSON object, not a {type(record).__name__}")
+    return record
 
 
-def _text_lines(path: Path, file: IO[str]) -> Iterator[str]:
-    for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_BYTES + 1), ""), 1):
-        if len(line) > MAX_LINE_BYTES:
-            raise UserError(f"{path}:{number}: the line is longer than the limit of {MAX_LINE_BYTES >> 20} MB")
-        if re.search("[\0\udc80-\udcff]", line):
-            raise UserError(f"{path}:{number}: not UTF-8 text; save the file as UTF-8")
-        yield line
-
-
-def _cell(text: str) -> Any:
-    """Lists and objects as JSON or as Python prints them. Everything else stays text, so 007 keeps its zeros."""
-    stripped = text.strip()
-    if stripped[0] + stripped[-1] in ("[]", "{}"):
-        for parse in (json.loads, ast.literal_eval)[: 1 + (len(text) <= _MAX_LITERAL_CHARS)]:
-            try:
-                value = parse(stripped)
-                json.dumps(value, ensure_ascii=False).encode()  # Sets, bytes and half characters are text after all.
-                return value
-            except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-                continue
-    return text
-
-
-def _table(path: Path, delimiters: str) -> Iterator[tuple[int, Record | UserError]]:
-    csv.field_size_limit(MAX_LINE_BYTES)
+def _text_lines(path: Path) -> Iterator[str]:
     with io.TextIOWrapper(_open(path), "utf-8-sig", "surrogateescape", newline="") as file:
-        first = next((line for line in _text_lines(path, file) if line.strip()), "")
-        file.seek(0)
-        delimiter = max(delimiters, key=first.count)
-        reader = csv.reader(_text_lines(path, file), delimiter=delimiter, skipinitialspace=True, strict=True)
-        header: list[str] = []
-        number = 1
-        try:
-            for cells in reader:
-                filled = [(column, cell) for column, cell in enumerate(cells) if cell.strip()]
-                if filled and not header:
-                    header = [cell.strip().lower() for cell in cells]
-                    if twice := next((name for name in header if name and header.count(name) > 1), None):
-                        raise UserError(f"{path}:{number}: the column {twice!r} is there twice")
-                elif filled and (last := filled[-1][0]) and not any(header[last:]):
-                    fault = f"{len(filled)} cells under {sum(map(bool, header))} column names"
-                    yield number, UserError(f"{fault}; the first line names the columns, and commas need quotes")
-                elif filled:
-                    yield number, {header[column]: _cell(cell) for column, cell in filled}
-                number = reader.line_num + 1
-        except csv.Error as error:
-            raise UserError(f"{path}:{number}: a quotation mark is unmatched or misplaced ({error})") from None
+        number = 0
+        while line := file.readline(MAX_LINE_BYTES + 1):
+            number += 1
+            if len(line) > MAX_LINE_BYTES:
+                raise _line_too_long(path, number)
+            if _UNDECODED.search(line):
+                raise UserError(f"{path}:{number}: {_NOT_UTF8}")
+            yield line
+
+
+def _bad_array(path: Path, data: bytes, error: msgspec.DecodeError) -> UserError:
+    if half := _half_character(data):
+        offset, cause = half.start(), _broken_unicode(half)
+    else:
+        named_byte = re.search(r"byte (\d+)", str(error))
+        offset = int(named_byte[1]) if named_byte else len(data)
+        cause = f"not a valid JSON array: {error}"
+    number = data.count(b"\n", 0, offset) + 1
+    return UserError(f"{path}:{number}: {cause}")
 
 
 def _array(path: Path) -> Iterator[tuple[int, bytes]]:
@@ -144,15 +170,15 @@ def _array(path: Path) -> Iterator[tuple[int, bytes]]:
     except RecursionError:
         raise UserError(f"{path}: the rows are nested too deeply") from None
     except msgspec.DecodeError as error:
-        found = re.search(r"byte (\d+)", str(error))
-        number = data.count(b"\n", 0, int(found[1]) if found else len(data)) + 1
-        raise UserError(f"{path}:{number}: not a valid JSON array: {error}") from None
-    number, offset = 1, 0
+        raise _bad_array(path, data, error) from None
+    number = 1
+    offset = 0
     for item in map(bytes, items):
         start = data.index(item, offset)
         number += data.count(b"\n", offset, start)
         yield number, item
-        number, offset = number + item.count(b"\n"), start + len(item)
+        number += item.count(b"\n")
+        offset = start + len(item)
 
 
 def _parquet(path: Path) -> Iterator[tuple[int, Record]]:
@@ -161,22 +187,27 @@ def _parquet(path: Path) -> Iterator[tuple[int, Record]]:
 
     with _open(path) as file:
         try:
-            batches = pyarrow.parquet.ParquetFile(file).iter_batches(1024)
+            table = pyarrow.parquet.ParquetFile(file)
+            # Before any row is read: such a file can be far larger than the disk that its rows are copied to.
+            for column in table.schema:
+                is_binary = column.physical_type == "BYTE_ARRAY" and column.logical_type.type == "NONE"
+                if is_binary and column.path.partition(".")[0] == "image":
+                    raise UserError(f"{path}: the column 'image' {EMBEDDED_PICTURE}")
+            batches = table.iter_batches(_PARQUET_BATCH_ROWS)
             yield from enumerate((record for batch in batches for record in batch.to_pylist()), 1)
-        except pyarrow.ArrowException as error:
+        except (pyarrow.ArrowException, OSError, UnicodeDecodeError) as error:
             raise UserError(f"{path}: not a readable Parquet file: {error}") from None
 
 
 def _items(path: Path) -> Iterator[tuple[int, bytes | Record | UserError]]:
-    match _format(path):
-        case "csv":
-            return _table(path, ",;\t")
-        case "tsv":
-            return _table(path, "\t")
-        case "parquet":
-            return _parquet(path)
-        case "array":
-            return _array(path)
+    kind = _format(path)
+    if kind in _DELIMITERS:
+        csv.field_size_limit(MAX_LINE_BYTES)
+        return Table(path, lambda: _text_lines(path), _DELIMITERS[kind]).records()
+    if kind == "parquet":
+        return _parquet(path)
+    if kind == "array":
+        return _array(path)
     return ((number, line) for number, _, line in lines(path))
 
 

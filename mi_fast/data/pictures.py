@@ -1,22 +1,30 @@
 """An image file as the picture that a person sees."""
 
 import io
+import stat
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 from PIL import ExifTags, Image, ImageFile
 
-from mi_fast.runtime.errors import UnusableRow
+from mi_fast.data.deep_pictures import colour_in_eight_bits, grey_in_eight_bits, is_deep_colour
+from mi_fast.data.picture_fields import is_url
+from mi_fast.data.picture_repair import JPEG_END, JPEG_START, PNG_START, without_metadata
+from mi_fast.runtime.console import say
+from mi_fast.runtime.errors import UnusableRow, counted
 
 MAX_PIXELS = 120_000_000
 MAX_FILE_BYTES = 512 << 20
 # Not all of Pillow's: some hand the file to another program.
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "PPM", "JPEG2000")
-_ENDINGS = {"JPEG": b"\xff\xd9", "PNG": b"IEND\xaeB`\x82"}
+_ENDINGS = {"JPEG": JPEG_END, "PNG": b"IEND\xaeB`\x82"}
+_DECODED_IN_ORDER = ("JPEG", "MPO", "PNG", "GIF", "BMP", "TIFF", "PPM")  # The others decode whole or not at all.
+_HEIC_BRANDS = (b"ftypheic", b"ftypheix", b"ftypmif1", b"ftypmsf1")
+_NO_PIXELS = "the file is damaged before its first pixel"
 _WHITE = (255, 255, 255, 255)
 
 # EXIF orientation: whether to swap the axes, and which axes of the result to reverse (0 rows, 1 columns).
@@ -30,20 +38,30 @@ TURNS: dict[int, tuple[bool, tuple[int, ...]]] = {
     7: (True, (0, 1)),
     8: (True, (0,)),
 }
+_OPPOSITE_TURNS = {6: 8, 8: 6}  # The others undo themselves.
 
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # MAX_PIXELS is the limit here.
+# These speak of metadata that is not used, and name no file.
+warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.(Tiff|Jpeg|Png)ImagePlugin")
 
 
 class ImageError(UnusableRow):
-    """An image that cannot be read. Training skips its row; everything else stops."""
+    """An image of which nothing can be read."""
 
 
-class Picture(NamedTuple):
+@dataclass(slots=True)
+class Picture:
     path: str
     data: bytes
     size: tuple[int, int]  # Width and height once turned.
     orientation: int
     is_plain: bool  # A whole, opaque, 8-bit JPEG or PNG, which every decoder reads alike.
+    is_damaged: bool = False  # Decoding sets this when the file ends early or breaks off.
+
+
+def say_damaged(paths: Collection[str]) -> None:
+    if paths:
+        say(f"Read {counted(len(paths), 'damaged picture')} as far as a viewer would, such as {min(paths)}")
 
 
 @contextmanager
@@ -54,74 +72,146 @@ def _reading(path: str) -> Iterator[None]:
         raise ImageError(
             f"image {path}: no such file; paths are relative to the rows' file or the image root"
         ) from None
-    except Image.UnidentifiedImageError:
-        raise ImageError(f"image {path}: not a picture in any of {', '.join(_FORMATS)}") from None
     except Exception as error:  # A damaged file can make Pillow raise nearly anything.
-        raise ImageError(f"image {path}: {getattr(error, 'strerror', None) or error}") from None
+        cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
+        raise ImageError(f"image {path}: {cause}") from None
+
+
+def check_exists(path: str) -> None:
+    """Raises what `open_picture` would for a path that is no file, without reading anything."""
+    with _reading(path):
+        if is_url(path):
+            raise ValueError("URLs are not fetched; download the picture, and give its path")
+        status = Path(path).stat()
+        if not stat.S_ISREG(status.st_mode):
+            raise ValueError("is a folder" if stat.S_ISDIR(status.st_mode) else "not a regular file")
+        if status.st_size > MAX_FILE_BYTES:
+            raise ValueError(f"larger than the limit of {MAX_FILE_BYTES >> 20} MB")
+
+
+def _why_no_picture(data: bytes) -> str:
+    if not data:
+        return "the file is empty"
+    if data[4:12] in _HEIC_BRANDS:
+        return "HEIC is not read; convert the picture to JPEG"
+    if data.startswith(b"version https://git-lfs"):
+        return "a Git LFS pointer in place of the picture; run `git lfs pull`"
+    if data.startswith((JPEG_START, PNG_START)):
+        return _NO_PIXELS
+    return f"not a picture in any of {', '.join(_FORMATS)}"
 
 
 def _open(data: bytes) -> ImageFile.ImageFile:
-    return Image.open(io.BytesIO(data), formats=_FORMATS)
+    try:
+        return Image.open(io.BytesIO(data), formats=_FORMATS)
+    except Image.UnidentifiedImageError:
+        raise ValueError(_why_no_picture(data)) from None
+    except OSError as error:
+        raise ValueError(f"{_NO_PIXELS} ({error})") from None
 
 
-def _turn_needed(image: Image.Image, upright: bool) -> int:
+def _stored_orientation(image: Image.Image) -> int:
     # Pillow would decode a whole PNG to look for EXIF data after the pixels.
     if image.format == "PNG" and not {"exif", "Raw profile type exif"} & image.info.keys():
         return 1
-    is_turned = image.format == "TIFF"  # Pillow turns these itself.
-    orientation = image.getexif().get(ExifTags.Base.Orientation) if upright != is_turned else 1
-    if orientation not in TURNS:
-        return 1
-    return {6: 8, 8: 6}.get(orientation, orientation) if is_turned else orientation  # The others undo themselves.
+    with suppress(Exception):  # Viewers ignore EXIF data that they cannot read.
+        orientation = image.getexif().get(ExifTags.Base.Orientation)
+        if orientation in TURNS:
+            return int(orientation)
+    return 1
+
+
+def _turn_needed(image: Image.Image, upright: bool) -> int:
+    if image.format != "TIFF":
+        return _stored_orientation(image) if upright else 1
+    if upright:
+        return 1  # Pillow turns a TIFF itself.
+    orientation = _stored_orientation(image)
+    return _OPPOSITE_TURNS.get(orientation, orientation)
+
+
+def _is_plain(image: ImageFile.ImageFile, data: bytes) -> bool:
+    return (
+        image.format in _ENDINGS
+        and data.endswith(_ENDINGS[image.format])
+        and image.mode in ("RGB", "L")
+        and "transparency" not in image.info
+        and (image.format == "JPEG" or (bool(image.tile) and image.tile[0].args == image.mode))
+    )
 
 
 def open_picture(path: str, upright: bool = True) -> Picture:
     """Reads the file and its header, and decodes nothing. Without `upright`, EXIF rotation is ignored."""
+    check_exists(path)
     with _reading(path):
-        file = Path(path)
-        if file.stat().st_size > MAX_FILE_BYTES or not file.is_file():
-            raise ValueError(f"not a file of at most {MAX_FILE_BYTES >> 20} MB")
-        data = file.read_bytes()
-        image = _open(data)
+        data = Path(path).read_bytes()
+        try:
+            image = _open(data)
+        except ValueError:
+            data = without_metadata(data)
+            image = _open(data)
         width, height = image.size
         if width * height > MAX_PIXELS:
             raise ValueError(f"{width} x {height} pixels, and the limit is {MAX_PIXELS // 10**6} million")
+        is_plain = _is_plain(image, data)
         orientation = _turn_needed(image, upright)
-        is_plain = (
-            image.format in _ENDINGS
-            and data.endswith(_ENDINGS[image.format])
-            and image.mode in ("RGB", "L")
-            and "transparency" not in image.info
-            and (image.format == "JPEG" or image.tile[0].args == image.mode)
-        )
-    return Picture(path, data, (height, width) if TURNS[orientation][0] else (width, height), orientation, is_plain)
+    swaps_axes, _ = TURNS[orientation]
+    size = (height, width) if swaps_axes else (width, height)
+    return Picture(path=path, data=data, size=size, orientation=orientation, is_plain=is_plain)
 
 
-def _eight_bit(image: Image.Image) -> Image.Image:
-    """Pillow's own conversion would clip deep grey values at 255."""
-    values = np.asarray(image)
-    white = 1 if image.mode == "F" else 65535
-    if not 0 <= values.min() <= values.max() <= white:
-        raise ValueError(f"its values lie outside 0 to {white}, so its brightness is unknown; save it in 8 or 16 bits")
-    grey = Image.fromarray((values * np.float32(255 / white)).round().astype(np.uint8))
-    if "transparency" in image.info:
-        grey.putalpha(Image.fromarray(values != image.info["transparency"]))
-    return grey
+def _salvaged(picture: Picture) -> Image.Image:
+    """What there is of a file that did not decode. As in a viewer, the rest is grey in a JPEG and else blank."""
+    is_jpeg = picture.data.startswith(JPEG_START)
+    image = _open(picture.data + JPEG_END if is_jpeg else without_metadata(picture.data))
+    if is_jpeg and image.fp and image.fp.tell() >= len(picture.data):  # Opening reads up to the pixels.
+        raise ValueError(_NO_PIXELS)
+    try:
+        image.load()
+        if not is_jpeg:
+            return image  # Only metadata after the pixels was at fault.
+    except (OSError, SyntaxError, EOFError) as error:
+        if image.format not in _DECODED_IN_ORDER:
+            raise
+        image.tile = []  # Keeps what has been decoded.
+        if image.getbbox() is None:
+            raise ValueError(f"{_NO_PIXELS} ({error})") from None
+    picture.is_damaged = True
+    return image
+
+
+def _decoded(picture: Picture, least_side: int | None = None) -> Image.Image:
+    """In eight bits. With `least_side`, a JPEG may come out smaller than it is."""
+    image = _open(picture.data)
+    has_deep_colour = is_deep_colour(image)
+    if least_side:
+        image.draft(None, (least_side, least_side))
+    try:
+        image.load()
+    except Exception:
+        image.close()
+        decoded = _salvaged(picture)
+    else:
+        decoded = colour_in_eight_bits(image, lambda: _open(picture.data)) if has_deep_colour else image
+    return grey_in_eight_bits(decoded) if decoded.mode.startswith(("I", "F")) else decoded
+
+
+def verify_picture(picture: Picture) -> None:
+    """Raises what `decode_picture` would, and notices damage, in much less time and memory."""
+    with _reading(picture.path):
+        _decoded(picture, least_side=1)
 
 
 def decode_picture(picture: Picture) -> Image.Image:
     """RGB and turned; the first frame of an animation; transparent parts on white."""
     with _reading(picture.path):
-        image: Image.Image = _open(picture.data)
-        image.load()
-        if image.mode.startswith(("I", "F")):
-            image = _eight_bit(image)
+        image = _decoded(picture)
         if image.has_transparency_data:
             image = Image.alpha_composite(Image.new("RGBA", image.size, _WHITE), image.convert("RGBA"))
         if image.mode != "RGB":
             image = image.convert("RGB")
-    swap, reversed_axes = TURNS[picture.orientation]
-    if swap:
+    swaps_axes, reversed_axes = TURNS[picture.orientation]
+    if swaps_axes:
         image = image.transpose(Image.Transpose.TRANSPOSE)
     for axis in reversed_axes:
         image = image.transpose(Image.Transpose.FLIP_LEFT_RIGHT if axis else Image.Transpose.FLIP_TOP_BOTTOM)

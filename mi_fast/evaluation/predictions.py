@@ -1,16 +1,21 @@
 """The lines of a predictions file, from any model."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from mi_fast.benchmark.registry import TASKS
-from mi_fast.data.formats import Record, records
-from mi_fast.data.rows import METRICS, answer_kind, default_metric, task_of
+from mi_fast.data.box_input import BOX_FORMATS, boxes_in_text, check_corners, to_corners
+from mi_fast.data.formats import Record, is_table, records
+from mi_fast.data.rows import answer_kind, task_of
+from mi_fast.metrics.registry import METRICS, default_metric
 from mi_fast.runtime.errors import UserError, brief, located, misspelling
+from mi_fast.tokens.geometry import Box
 from mi_fast.tokens.values import Value, is_box, parse_value, scalar_text
 
 MAX_INSTRUCTIONS = 1000
+_MAX_INDEX_DIGITS = 9  # Python refuses to convert a very long number.
 
 
 class Prediction(NamedTuple):
@@ -27,61 +32,154 @@ class Prediction(NamedTuple):
     record: Record
 
 
+@dataclass
+class TaskOutline:
+    """What only all of a task's lines together can tell."""
+
+    instructions: int = 0
+    kinds: set[str] = field(default_factory=set)  # Of the references, on lines that name no metric.
+    has_empty_list: bool = False
+
+    @property
+    def output(self) -> str:
+        """As `evaluate` decides it: `[]` is no text among texts, and no object otherwise."""
+        if self.kinds == {"text"}:
+            return "text"
+        return "boxes" if self.has_empty_list or "boxes" in self.kinds else "box"
+
+
 def _required(record: Record, key: str) -> Any:
     if record.get(key) is None:
         raise UserError(f"the line has no {key!r}{misspelling(key, record.keys() - {key})}")
     return record[key]
 
 
-def _values(record: Record, key: str) -> tuple[Value, ...]:
-    raw = record.get(key)
-    items = [] if raw is None else raw if isinstance(raw, list) else [raw]
-    with located(key):
-        return tuple(map(parse_value, items))
-
-
 def _task_and_instruction(record: Record) -> tuple[str, int]:
     task = task_of(_required(record, "task"), "")
-    index = scalar_text(_required(record, "instruction")) or ""
-    if not index.strip().isdecimal() or int(index[:9]) >= MAX_INSTRUCTIONS:
+    index = (scalar_text(_required(record, "instruction")) or "").strip()
+    if not index.isdecimal() or len(index) > _MAX_INDEX_DIGITS or int(index) >= MAX_INSTRUCTIONS:
         raise UserError(f"instruction is the template's index, such as 0, not {brief(record['instruction'])}")
     return task, int(index)
 
 
-def _parse(record: Record, place: str, has_empty_cells: bool) -> Prediction:
-    task, instruction = _task_and_instruction(record)
-    written = _required(record, "references")
-    references, options = _values(record, "references"), _values(record, "options")
+def _box_format(record: Record) -> str | None:
+    box_format = record.get("box_format") or None
+    if box_format is not None and box_format not in BOX_FORMATS:
+        raise UserError(f"box_format is one of {', '.join(BOX_FORMATS)}, not {brief(box_format)}")
+    return box_format
+
+
+def _right_values(record: Record, key: str) -> tuple[Value, ...]:
+    """References or options. Unlike a model's answer, each must be a sound box if it is one at all."""
+    box_format = _box_format(record)
+
+    def make_box(given: Box) -> Box:
+        check_corners(given, box_format)
+        return to_corners(given, box_format)
+
+    def value(raw: object) -> Value:
+        is_box_as_text = isinstance(raw, str) and raw.lstrip().startswith("[") and boxes_in_text(raw)
+        if is_box_as_text and not record.get("metric"):
+            raise UserError(
+                f"{brief(raw)} is text; write a box as four numbers without quotes, or name a `metric` for text"
+            )
+        return parse_value(raw, make_box)
+
+    written = record.get(key)
+    if written is None:
+        return ()
+    with located(key):
+        return tuple(map(value, written if isinstance(written, list) else [written]))
+
+
+def _references(record: Record) -> tuple[Value, ...]:
+    _required(record, "references")
+    references = _right_values(record, "references")
     if not references:
         raise UserError('references is empty; for "no object", write [[]]')
-    metric = record.get("metric") or default_metric(TASKS.get(task), answer_kind(references), bool(options))
-    if metric not in METRICS:
-        raise UserError(f"metric is one of {', '.join(METRICS)}, not {brief(metric)}")
-    answer = record.get("prediction", "") if has_empty_cells else _required(record, "prediction")
-    with located("prediction"):
-        value, ranked = parse_value(answer), None if record.get("ranked") is None else parse_value(record["ranked"])
-    if (value.boxes and is_box(written)) or (metric.startswith("box") and answer_kind(references) == "text"):
+    return references
+
+
+def _answer(record: Record, key: str, asks_for_boxes: bool) -> Value:
+    raw = record[key]
+    if asks_for_boxes and isinstance(raw, str) and (boxes := boxes_in_text(raw)) is not None:
+        raw = boxes[0] if len(boxes) == 1 else boxes  # Most models can only write a box as text.
+    box_format = _box_format(record)
+    with located(key):
+        return parse_value(raw, lambda given: to_corners(given, box_format))
+
+
+def _metric(record: Record, task: str, references: Sequence[Value], outline: TaskOutline) -> str:
+    if named := record.get("metric"):
+        if not isinstance(named, str) or named not in METRICS:
+            raise UserError(f"metric is one of {', '.join(METRICS)}, not {brief(named)}")
+        return named
+    if task in TASKS:
+        return TASKS[task].metric
+    output = "text" if answer_kind(references) == "text" else outline.output
+    return default_metric(output, has_options=bool(record.get("options")))
+
+
+def _parse(record: Record, place: str, outlines: Mapping[str, TaskOutline]) -> Prediction:
+    task, instruction = _task_and_instruction(record)
+    _required(record, "prediction")
+    references = _references(record)
+    metric = _metric(record, task, references, outlines[task])
+    scores_text = "text" in METRICS[metric].outputs
+    kind = answer_kind(references)
+    asks_for_boxes = kind in ("box", "boxes") or not scores_text
+    value = _answer(record, "prediction", asks_for_boxes)
+
+    # Four bare numbers are four right answers, such as counts, unless a box is plainly meant.
+    is_bare_box = is_box(record["references"]) and bool(value.boxes or boxes_in_text(value.text))
+    if is_bare_box or (kind == "text" and not scores_text):
         raise UserError(
-            f"references is a list of right answers, so one box is [[x0, y0, x1, y1]], not {brief(written)}"
+            f"references is a list of right answers, so one box is [[x0, y0, x1, y1]], "
+            f"not {brief(record['references'])}"
         )
-    row = "/".join(scalar_text(part) or repr(part) for part in (_required(record, "id"), record.get("row", "-")))
-    decode = str(record.get("decode") or "free")
-    return Prediction(place, task, row, instruction, value, ranked, references, options, metric, decode, record)
+    if kind in ("box", "boxes") and kind not in METRICS[metric].outputs and not record.get("options"):
+        raise UserError(f"the metric {metric} cannot score boxes")
+
+    row_parts = (_required(record, "id"), record.get("row", "-"))
+    return Prediction(
+        place=place,
+        task=task,
+        row="/".join(scalar_text(part) or repr(part) for part in row_parts),
+        instruction=instruction,
+        value=value,
+        ranked=None if record.get("ranked") is None else _answer(record, "ranked", asks_for_boxes),
+        references=references,
+        options=_right_values(record, "options"),
+        metric=metric,
+        decode=str(record.get("decode") or "free"),
+        record=record,
+    )
 
 
-def read_predictions(path: Path) -> Iterator[Prediction]:
-    has_empty_cells = path.name.lower().removesuffix(".gz").endswith((".csv", ".tsv"))
-    for number, record in records(path):
-        with located(f"{path}:{number}"):
-            prediction = _parse(record, f"{path}:{number}", has_empty_cells)
-        yield prediction
-
-
-def instruction_counts(path: Path) -> dict[str, int]:
-    """By task. Much quicker than reading the predictions."""
-    counts: dict[str, int] = {}
+def outline_tasks(path: Path) -> dict[str, TaskOutline]:
+    """A first pass, much quicker than reading the predictions."""
+    outlines: dict[str, TaskOutline] = {}
     for number, record in records(path):
         with located(f"{path}:{number}"):
             task, instruction = _task_and_instruction(record)
-        counts[task] = max(counts.get(task, 0), instruction + 1)
-    return counts
+            outline = outlines.setdefault(task, TaskOutline())
+            outline.instructions = max(outline.instructions, instruction + 1)
+            if record.get("metric") or task in TASKS:
+                continue
+            if kind := answer_kind(_references(record)):
+                outline.kinds.add(kind)
+            else:
+                outline.has_empty_list = True
+    return outlines
+
+
+def read_predictions(path: Path, outlines: Mapping[str, TaskOutline] | None = None) -> Iterator[Prediction]:
+    outlines = outline_tasks(path) if outlines is None else outlines
+    has_cells = is_table(path)
+    for number, record in records(path):
+        if has_cells and "prediction" in record and record["prediction"] is None:
+            record["prediction"] = ""  # An empty cell is an empty answer, but a missing column is a fault.
+        place = f"{path}:{number}"
+        with located(place):
+            prediction = _parse(record, place, outlines)
+        yield prediction

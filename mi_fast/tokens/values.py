@@ -28,6 +28,11 @@ class Value(NamedTuple):
         return [part for part in self.parts if isinstance(part, Box)]
 
     @property
+    def is_empty_list(self) -> bool:
+        """`[]` is parsed as no boxes, but it may as well be a list of texts."""
+        return not self.parts
+
+    @property
     def text(self) -> str:
         """For text metrics and messages: boxes are spelt as whole pixels."""
         return "".join([part if isinstance(part, str) else _spelt(part) for part in self.parts]).strip()

@@ -126,7 +126,8 @@ def test_a_damaged_file_fails_alone(kind, device, tmp_path):
     paths = [tmp_path / name for name in ("good.jpg", "cut.jpg", "scrambled.png", "good.png")]
     for path in paths:
         noisy.save(path)
-    paths[1].write_bytes(paths[1].read_bytes()[:1500])
+    content = paths[1].read_bytes()
+    paths[1].write_bytes(content[: content.index(b"\xff\xda") + 14])  # Up to where the pixels would start.
     content = paths[2].read_bytes()
     paths[2].write_bytes(content[:41] + bytes(300) + content[341:])
     pixels, faults, _ = decoded(kind, paths, device)

@@ -6,8 +6,8 @@ import random
 import pytest
 from rouge_score.rouge_scorer import RougeScorer
 
-from mi_fast.evaluation.metrics import METRIC_FUNCTIONS
 from mi_fast.evaluation.scoring import score_file
+from mi_fast.metrics.registry import METRICS
 from mi_fast.runtime.errors import UserError
 from mi_fast.tokens.values import parse_value
 from tests.support import run_cli, write_jsonl
@@ -19,7 +19,8 @@ LEFT, RIGHT, WIDE = [0, 0, 10, 10], [20, 0, 30, 10], [0, 0, 20, 10]
     ("metric", "prediction", "references", "options", "expected"),
     [
         ("accuracy", " Yes.", ["no", "yes"], [], 1),
-        ("accuracy", "the dog", ["dog"], [], 0),
+        ("accuracy", "the dog", ["dog"], [], 1),
+        ("accuracy", "the dog", ["dog"], ["dog", "cat"], 0),
         ("accuracy", "Not  sure!", ["not sure"], ["yes", "not sure"], 1),
         ("accuracy", "-1", ["1"], ["1", "-1"], 0),
         ("accuracy", "", ["?"], [], 0),
@@ -44,7 +45,7 @@ LEFT, RIGHT, WIDE = [0, 0, 10, 10], [20, 0, 30, 10], [0, 0, 20, 10]
 )
 def test_one_prediction(metric, prediction, references, options, expected):
     values = [list(map(parse_value, values)) for values in (references, options)]
-    assert METRIC_FUNCTIONS[metric](parse_value(prediction), *values) == pytest.approx(expected)
+    assert METRICS[metric].score(parse_value(prediction), *values) == pytest.approx(expected)
 
 
 def test_rouge_l_is_the_librarys():
@@ -55,9 +56,7 @@ def test_rouge_l_is_the_librarys():
     scorer = RougeScorer(["rougeL"], use_stemmer=True)
     for _ in range(200):
         a, b = (" ".join(draw.choices(words, k=draw.randrange(9))) for _ in range(2))
-        assert (
-            METRIC_FUNCTIONS["rouge_l"](parse_value(a), [parse_value(b)], []) == scorer.score(b, a)["rougeL"].fmeasure
-        )
+        assert METRICS["rouge_l"].score(parse_value(a), [parse_value(b)], []) == scorer.score(b, a)["rougeL"].fmeasure
 
 
 def lines(task, right_by_instruction, rows=4, **extra):
@@ -80,7 +79,7 @@ def test_tasks_aggregates_and_sensitivity(tmp_path, capsys):
         *lines("visual_nli", [1, 2, 3], options=["yes", "no"], ranked="yes"),
         *lines("never", [0, 0], metric="accuracy"),
         *lines("single", [4], metric="rouge_l"),
-        *lines("task5_text", [1]),
+        *lines("task005_text", [1]),
     ]
     path = write_jsonl(tmp_path / "p.jsonl", predictions)
     scores = json.loads(run_cli(capsys, "score", path, "--json")[1])

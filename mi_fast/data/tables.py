@@ -1,0 +1,110 @@
+"""Splits CSV and TSV text into rows of named cells."""
+
+import csv
+import re
+from collections.abc import Callable, Iterator
+from itertools import tee
+from pathlib import Path
+from typing import Any
+
+from mi_fast.data.cells import read_cells, typed_columns
+from mi_fast.data.picture_fields import is_embedded_picture
+from mi_fast.runtime.errors import UserError, brief
+
+_MAX_NAME_CHARS = 200
+_SEPARATOR_LINE = re.compile(r'"?sep=([,;\t|])"?\s*', re.IGNORECASE)  # Excel's way to name the delimiter.
+_WHOLLY_QUOTED = re.compile(r'"(?:[^"]|"")*+"')
+
+Lines = Callable[[], Iterator[str]]  # Each call reads the file from its start.
+
+
+class Table:
+    """`delimiters` are those that the file may have; its first line decides."""
+
+    def __init__(self, path: Path, lines: Lines, delimiters: str) -> None:
+        self._path = path
+        self._lines = lines
+        first = next((line for line in lines() if line.strip()), "")
+        named = _SEPARATOR_LINE.fullmatch(first)
+        self._separator_line = first if named else None
+        self._delimiter = named[1] if named else max(delimiters, key=first.count)
+        self._has_a_row_a_line = self._delimiter == "\t" and self._all_lines_have_the_same_tabs()
+
+    def _content(self) -> Iterator[str]:
+        return ("\n" if line == self._separator_line else line for line in self._lines())
+
+    def _all_lines_have_the_same_tabs(self) -> bool:
+        """Many programs write TSV without any quoting, and a quotation mark in such a file is only a character."""
+        counts = {line.count("\t") for line in self._content() if line.strip()}
+        return len(counts) == 1 and counts != {0}
+
+    def _split_at_tabs(self) -> Iterator[tuple[int, list[str]]]:
+        for number, line in enumerate(self._content(), 1):
+            cells = [cell.lstrip(" ") for cell in line.rstrip("\r\n").split("\t")]
+            yield number, [cell[1:-1].replace('""', '"') if _WHOLLY_QUOTED.fullmatch(cell) else cell for cell in cells]
+
+    def _split_with_quoting(self) -> Iterator[tuple[int, list[str]]]:
+        to_parse, to_inspect = tee(self._content())
+        reader = csv.reader(to_parse, delimiter=self._delimiter, skipinitialspace=True, strict=True)
+        number = 1
+        try:
+            for cells in reader:
+                own_lines = [next(to_inspect) for _ in range(number, reader.line_num + 1)]
+                if len(own_lines) > 1 and self._are_rows_themselves(own_lines, len(cells)):
+                    raise csv.Error(f"it joins the rows up to line {reader.line_num} into one cell")
+                yield number, cells
+                number = reader.line_num + 1
+        except csv.Error as error:
+            raise UserError(f"{self._path}:{number}: a quotation mark is unmatched or misplaced ({error})") from None
+
+    def _are_rows_themselves(self, lines: list[str], columns: int) -> bool:
+        """Whether the lines of one quoted cell each have a whole row's delimiters, as prose would not."""
+        if columns < 2 or any(line.count(self._delimiter) != columns - 1 for line in lines):
+            return False
+        could_be_prose = columns == 2 or any(f"{self._delimiter} " in line for line in lines)
+        return self._delimiter == "\t" or not could_be_prose
+
+    def _header(self, number: int, cells: list[str]) -> list[str]:
+        for cell in cells:
+            if len(cell) > _MAX_NAME_CHARS:
+                what = "a picture in base64, which is not read" if is_embedded_picture(cell) else brief(cell)
+                raise UserError(f"{self._path}:{number}: the first line must name the columns, and it holds {what}")
+        header = [cell.strip().lower() for cell in cells]
+        seen = set()
+        for name in filter(None, header):
+            if name in seen:
+                raise UserError(f"{self._path}:{number}: the column {brief(name)} is there twice")
+            seen.add(name)
+        return header
+
+    def _named_cells(self) -> Iterator[tuple[int, dict[str, str] | UserError]]:
+        header: list[str] = []
+        for number, cells in self._split_at_tabs() if self._has_a_row_a_line else self._split_with_quoting():
+            filled = [column for column, cell in enumerate(cells) if cell.strip()]
+            if not filled:
+                continue
+            if not header:
+                header = self._header(number, cells)
+            elif not any(header[filled[-1] :]):
+                fault = f"{len(filled)} cells under {sum(map(bool, header))} column names"
+                yield number, UserError(f"{fault}; the first line names the columns, and commas need quotes")
+            else:
+                named = dict.fromkeys(header, "") | {header[column]: cells[column] for column in filled}
+                named.pop("", None)  # Such as the index that pandas writes.
+                yield number, named
+
+    def _sound_rows(self) -> Iterator[dict[str, str]]:
+        """Faults are left to the second pass, which reports them in their order."""
+        try:
+            yield from (cells for _, cells in self._named_cells() if isinstance(cells, dict))
+        except UserError:
+            return
+
+    def records(self) -> Iterator[tuple[int, dict[str, Any] | UserError]]:
+        typed = typed_columns(self._sound_rows())
+        for number, cells in self._named_cells():
+            try:
+                record = cells if isinstance(cells, UserError) else read_cells(cells, typed)
+            except UserError as error:
+                record = error
+            yield number, record

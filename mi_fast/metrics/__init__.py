@@ -1,0 +1,1 @@
+"""The score of one prediction, from 0 to 1."""
