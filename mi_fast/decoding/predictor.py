@@ -27,7 +27,7 @@ from mi_fast.model.bundle import Bundle
 from mi_fast.model.encoder import EncoderLayer, Memory
 from mi_fast.runtime.batch import Prompts
 from mi_fast.runtime.console import say
-from mi_fast.runtime.devices import DTYPES, Precision, explaining_memory, resolve_precision
+from mi_fast.runtime.devices import Precision, activation_dtype, explaining_memory, resolve_precision
 from mi_fast.runtime.graphs import Graphed
 from mi_fast.tokens.codec import Codec
 from mi_fast.tokens.values import Value
@@ -65,7 +65,8 @@ class Predictor:
         self.batch_size = batch_size or self._default_batch_size()
         with self._own_device():
             self.precision = resolve_precision(precision, device)
-            self.model = bundle.build().for_inference(device, DTYPES[self.precision])
+            dtype = activation_dtype(self.precision)
+            self.model = bundle.build().for_inference(device, dtype, int8=self.precision == "int8")
             self.coder = ImageCoder(bundle.vqgan, self.settings.code_grid, device) if bundle.vqgan else None
             self.image_decoder = make_decoder(decoder, self.settings.image_size, device)
         self.codec = Codec(bundle.vocabulary, bundle.bin_grid, self.coder.encode if self.coder else None)

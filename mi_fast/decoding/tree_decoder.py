@@ -67,7 +67,8 @@ class TreeDecoder:
 
     def edge_logprobs(self, states: Tensor, edge_nodes: Tensor, edge_tokens: Tensor) -> Tensor:
         """The log-probability of each edge's token after its node, which is a row of `states`."""
-        return option_logprobs(states, self.model.embed_tokens, self.model.vocabulary_size, edge_nodes, edge_tokens)
+        model = self.model
+        return option_logprobs(states, model.output_weights, model.vocabulary_size, edge_nodes, edge_tokens)
 
     def empty_pool(self, rows: int) -> Tensor:
         size = self.model.size
@@ -96,4 +97,4 @@ class TreeDecoder:
         beams = len(ids) // len(memory.states)
         context = Absorbed(memory.states, memory.masked_bias(bias[:, None, None].expand(-1, 1, beams, -1)))
         hidden = model.decoder(model.embed(ids), bool(space.codes), attend, context)
-        return all_logprobs(hidden, model.embed_tokens, model.vocabulary_size), pool
+        return all_logprobs(hidden, model.output_weights, model.vocabulary_size), pool
