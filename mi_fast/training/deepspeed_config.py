@@ -30,6 +30,7 @@ _PASSED_ON = (
     "gradient_predivide_factor", "steps_per_print", "wall_clock_breakdown", "memory_breakdown", "comms_logger",
     "dump_state", "log_level", "timers", "zero_allow_untested_optimizer", "zero_force_ds_cpu_optimizer", "aio",
 )  # fmt: skip
+_ZERO_KEYS_OF_OWN_STEP = ("zenflow", "reflow")
 _HANDLED_HERE = (*_TWINS, _ACCUMULATION, "optimizer", "scheduler")
 _INSTEAD = {
     "activation_checkpointing": "set the training key activation_checkpointing=true",
@@ -58,6 +59,24 @@ class DeepSpeedPlan:
     def offloads(self) -> bool:
         zero = self.engine_config.get("zero_optimization", {})
         return bool(zero.get("cpu_offload")) or (zero.get("offload_optimizer") or {}).get("device", "none") != "none"
+
+    def obstacle_to_fused_step(self) -> str | None:
+        """A setting that only DeepSpeed's own step of ZeRO-1 and -2 would honour."""
+        if self.optimizer != "AdamW":
+            return f"the optimizer {self.optimizer}"
+        zero = self.engine_config.get("zero_optimization", {})
+        obstacles = [f"optimizer.params.{key}" for key in self.optimizer_options]
+        obstacles += [f"zero_optimization.{key}" for key in _ZERO_KEYS_OF_OWN_STEP if zero.get(key)]
+        if zero.get("reduce_scatter") is False:
+            obstacles.append("zero_optimization.reduce_scatter")
+        if self.engine_config.get("prescale_gradients"):
+            obstacles.append("prescale_gradients")
+        if self.engine_config.get("gradient_predivide_factor", 1) != 1:
+            obstacles.append("gradient_predivide_factor")
+        for precision in ("bf16", "fp16"):
+            if self.engine_config[precision].get(f"{precision}_master_weights_and_grads"):
+                obstacles.append(f"{precision}.{precision}_master_weights_and_grads")
+        return obstacles[0] if obstacles else None
 
     def replaced_keys(self, config: TrainConfig) -> set[str]:
         """Training keys whose defaults this file's scheduler or optimizer may leave unused."""

@@ -1,25 +1,59 @@
-"""ZeRO 0 to 2. DeepSpeed sees two flat parameters, with and without weight decay, and one backward pass a step.
+"""ZeRO 0 to 2. DeepSpeed sees two flat parameters, with and without weight decay, and one gradient for each a step.
 
 Its hooks on OFA-large's thousand tensors would cost more than the model does. With the parameters as views of the
 flats, the model's own forward and backward pass is free of DeepSpeed, and can replay from a CUDA graph. A rank may run
 any number of micro-batches, even none.
 """
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from mi_fast.kernels.gradients import write_gradients
 from mi_fast.model.ofa import OFA
 from mi_fast.runtime.batch import Batch
+from mi_fast.runtime.console import say
 from mi_fast.runtime.graphs import Graphed
 from mi_fast.runtime.ranks import Ranks
 from mi_fast.training.config import TrainConfig
 from mi_fast.training.deepspeed_config import DeepSpeedPlan
 from mi_fast.training.engine import WEIGHT, Engine
+from mi_fast.training.fused_step import FusedStep
 
 _ALIGNMENT = 64  # Elements. Matrix products need aligned addresses.
+
+
+def _round_up(size: int, multiple: int) -> int:
+    return math.ceil(size / multiple) * multiple
+
+
+class _Layout:
+    """Where each parameter of a group lies in its flat. Each rank's partition starts at an aligned place too."""
+
+    def __init__(self, shapes: Mapping[str, torch.Size], ranks: int) -> None:
+        self.shapes = shapes
+        self.starts: dict[str, int] = {}
+        end = 0
+        for name, shape in shapes.items():
+            self.starts[name] = end
+            end += _round_up(shape.numel(), _ALIGNMENT)
+        self.size = _round_up(end, _ALIGNMENT * ranks)
+
+    def views(self, flat: Tensor) -> Iterator[tuple[str, Tensor]]:
+        for name, shape in self.shapes.items():
+            yield name, flat.data.narrow(0, self.starts[name], shape.numel()).view(shape)
+
+    def fill(self, shard: Tensor, first: int, tensors: Mapping[str, Tensor]) -> None:
+        """Copies into `shard` the part of the flat that starts at `first`, without building the flat."""
+        for name, shape in self.shapes.items():
+            start = self.starts[name]
+            low = max(start, first)
+            high = min(start + shape.numel(), first + len(shard))
+            if low < high:
+                shard[low - first : high - first] = tensors[name].flatten()[low - start : high - start]
 
 
 class _HandOver(torch.autograd.Function):
@@ -49,78 +83,100 @@ class FlatEngine(Engine):
         self, model: OFA, config: TrainConfig, plan: DeepSpeedPlan, ranks: Ranks, graph_limit: int = 0
     ) -> None:
         super().__init__(model, config, plan, ranks)
-        groups = [
-            [name for name, shape in self.shapes.items() if (len(shape) > 1) == decayed] for decayed in (True, False)
-        ]
-        self._groups = [group for group in groups if group]
-        self._sizes = [[-(-self.shapes[name].numel() // _ALIGNMENT) * _ALIGNMENT for name in g] for g in self._groups]
-        like = next(iter(self.trained.values()))
-        self._gradients = [like.new_zeros(sum(sizes)) for sizes in self._sizes]
-        module = _Flats(map(torch.zeros_like, self._gradients))
+        decayed = {name: shape for name, shape in self.shapes.items() if len(shape) > 1}
+        undecayed = {name: shape for name, shape in self.shapes.items() if len(shape) <= 1}
+        self._layouts = [_Layout(shapes, ranks.count) for shapes in (decayed, undecayed) if shapes]
+        like = next(iter(self.trained.values())).data.new_empty(0)
+        for parameter in self.trained.values():
+            parameter.data = like  # Frees their memory for the flats. `prime` writes the values.
+
+        module = _Flats(like.new_zeros(layout.size) for layout in self._layouts)
         self._flats = list(module.flats)
-        self._initialize(module, [[flat] for flat in self._flats], {})
+        may_fuse = plan.stage in (1, 2) and not plan.offloads
+        obstacle = plan.obstacle_to_fused_step()
+        fuses = may_fuse and obstacle is None
+        if may_fuse and obstacle:
+            say(f"{plan.path} sets {obstacle}, so each step ends with DeepSpeed's own, slower update.")
+        self._initialize(module, [[flat] for flat in self._flats], {"gradient_clipping": 0.0} if fuses else {})
         for name, view in self._views(self._flats):  # Only now: DeepSpeed has moved the flats into its own buffers.
             self.trained[name].data = view
+
+        self._gradients = [like.new_zeros(layout.size) for layout in self._layouts]
         self._gradient_views = dict(self._views(self._gradients))
-        self._weight = torch.zeros((), device=ranks.device)
-        self._sums: list[Tensor] = []
+        self._sums: list[Tensor] = []  # In fp32, once a step has several micro-batches.
+        self._weight = torch.zeros((), device=ranks.device)  # Of the loss. On the device, where a graph can read it.
+        self._fused_step = None
+        if fuses:
+            self._fused_step = FusedStep(
+                self.engine, self.optimizer, self._gradients, self._scaler, config.clip_norm, ranks
+            )
         self.graphs = Graphed(self._micro_step, graph_limit) if graph_limit else None
 
     def _views(self, flats: Iterable[Tensor]) -> Iterator[tuple[str, Tensor]]:
-        for flat, names, sizes in zip(flats, self._groups, self._sizes):
-            for name, piece in zip(names, flat.data.split(sizes)):
-                yield name, piece[: self.shapes[name].numel()].view(self.shapes[name])
+        for layout, flat in zip(self._layouts, flats):
+            yield from layout.views(flat)
 
     def _micro_step(self, batch: Batch) -> Tensor:
         """Leaves the batch's gradient in `_gradients`."""
         loss = self.model(batch, self.config.label_smoothing)
         parameters = [self.trained[name] for name in self._gradient_views]
-        gradients = torch.autograd.grad(loss * self._weight, parameters, allow_unused=True)
-        pairs = list(zip(self._gradient_views.values(), gradients))
-        # One tensor with other strides would send the whole list down the slow path, a kernel for each.
-        used = [(view, gradient.contiguous()) for view, gradient in pairs if gradient is not None]
-        torch._foreach_copy_([view for view, _ in used], [gradient for _, gradient in used])
-        if unused := [view for view, gradient in pairs if gradient is None]:
-            torch._foreach_zero_(unused)
+        write_gradients(loss * self._weight, parameters, list(self._gradient_views.values()))
         return loss.detach()
 
     def try_out(self, batch: Batch) -> None:
         self._micro_step(batch)
 
-    def _backward(self, batches: Sequence[Batch], most_batches: int, weight: float, filler: Batch) -> Tensor:
+    def _accumulate(self, batches: Sequence[Batch], weight: float) -> Tensor:
+        """Leaves the gradient of `weight` x the summed loss in `_gradients`, and returns that sum."""
         self._weight.fill_(weight * self.loss_scale)
         run: Callable[[Batch], Tensor] = self.graphs or self._micro_step
         loss = torch.zeros((), device=self.ranks.device)
-        if len(batches) > 1 and not self._sums:
-            self._sums = [torch.empty_like(gradient, dtype=torch.float32) for gradient in self._gradients]
-        for index, batch in enumerate(batches):
-            loss = loss + run(batch)
-            for total, gradient in zip(self._sums if len(batches) > 1 else (), self._gradients):
-                if index == 0:
-                    total.copy_(gradient)
-                elif index < len(batches) - 1:
-                    total.add_(gradient)
-                else:
-                    torch.add(total, gradient, out=gradient)
         if not batches:
-            torch._foreach_zero_(self._gradients)
+            for gradient in self._gradients:
+                gradient.zero_()
+        for index, batch in enumerate(batches):
+            loss += run(batch)
+            if len(batches) > 1:
+                self._add_micro_batch(is_first=index == 0, is_last=index == len(batches) - 1)
+        return loss
+
+    def _add_micro_batch(self, is_first: bool, is_last: bool) -> None:
+        """Sums in fp32, and rounds only the step's total back into `_gradients`."""
+        if not self._sums:
+            self._sums = [torch.empty_like(gradient, dtype=torch.float32) for gradient in self._gradients]
+        for total, gradient in zip(self._sums, self._gradients):
+            if is_first:
+                total.copy_(gradient)
+            elif is_last:
+                torch.add(total, gradient, out=gradient)
+            else:
+                total.add_(gradient)
+
+    def _backward(self, batches: Sequence[Batch], most_batches: int, weight: float, filler: Batch) -> Tensor:
+        loss = self._accumulate(batches, weight)
         self.engine.backward(self.engine(self._gradients))
         return loss
+
+    def step(self, batches: Sequence[Batch], most_batches: int, tokens: int, filler: Batch) -> Tensor:
+        if self._fused_step is None:
+            return super().step(batches, most_batches, tokens, filler)
+        loss, norm, skipped = self._fused_step(self._accumulate(batches, weight=1 / tokens))
+        return torch.stack([loss / tokens, norm, skipped.float()])
 
     def _shards(self, key: str) -> list[Tensor]:
         masters = [group["params"][0] for group in self.optimizer.param_groups]
         return [master.data if key == WEIGHT else self.optimizer.state[master][key] for master in masters]
 
     def _read(self, key: str) -> Iterator[tuple[str, Tensor]]:
-        return self._views(
-            [self._gathered(shard, len(flat)) for shard, flat in zip(self._shards(key), self._gradients)]
-        )
+        for layout, shard in zip(self._layouts, self._shards(key)):
+            # A copy of the moments would make saving, not the step, the peak of a CPU's memory.
+            is_at_hand = key != WEIGHT and shard.is_cpu and self.ranks.count == 1
+            yield from layout.views(shard if is_at_hand else self._gathered(shard, layout.size))
 
     def _write(self, key: str, tensors: Mapping[str, Tensor] | None) -> None:
-        wholes = [torch.zeros(len(flat)) for flat in self._gradients]
-        for name, view in self._views(wholes) if tensors else ():
-            view.copy_(tensors[name])  # type: ignore[index]
-        for whole, shard, flat in zip(wholes, self._shards(key), self._flats):
-            shard.copy_(self._own_slice(whole, len(shard)))
-            if key == WEIGHT:
-                flat.data.copy_(whole)
+        for layout, shard, flat in zip(self._layouts, self._shards(key), self._flats):
+            shard.zero_()
+            if tensors is not None:
+                layout.fill(shard, self._first_owned(len(shard)), tensors)
+                if key == WEIGHT:
+                    layout.fill(flat.data, 0, tensors)

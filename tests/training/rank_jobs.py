@@ -7,6 +7,7 @@ from pathlib import Path
 from mi_fast.runtime.ranks import join_ranks
 from mi_fast.training import preparation
 from tests.support import quick_train
+from tests.training.fp16 import allow_fp16
 
 make_engine, held = preparation.make_engine, {}
 
@@ -20,6 +21,7 @@ def spying_make_engine(config, *arguments):
 
 
 preparation.make_engine = spying_make_engine
+allow_fp16()
 jobs = Path(sys.argv[-1])
 for job in json.loads(jobs.read_text()):
     quick_train(**job)
