@@ -12,6 +12,7 @@ from torch.optim.adamw import adamw
 
 from mi_fast.kernels import backend
 from mi_fast.kernels.checks import at_least_fp32, expect
+from mi_fast.kernels.native import array, dense, extension
 
 # Elements that the references convert to fp32 at a time. On a CPU such a piece stays in the cache.
 _CPU_PIECE = 1 << 18
@@ -29,6 +30,8 @@ class AdamW(NamedTuple):
 def squared_norm(x: Tensor) -> Tensor:
     """The sum of the squares of x: [n], as an fp32 scalar. It is not finite if any element is not."""
     expect("x", x, (None,))
+    if backend.choose("squared_norm", x.device, x.dtype) == "native":
+        return torch.tensor(extension().squared_norm(dense(x)), dtype=torch.float32)
     dtype = at_least_fp32(x.dtype)
     if not x.is_cpu:
         return torch.linalg.vector_norm(x, dtype=dtype).square()
@@ -50,7 +53,7 @@ def adamw_update(
     """One step of `torch.optim.AdamW` on `gradient / divisor`, in place. The gradient is left as it is.
 
     master, exp_avg, exp_avg_sq: fp32 [n]. gradient: [n], of any floating type. All are contiguous.
-    weights: [n], the masters rounded to the model's type, which they remain; None if the model reads the masters.
+    weights: [n], the masters rounded to the gradient's type, which they remain; None if the model reads the masters.
     step: an fp32 scalar that counts the updates, this one included.
     divisor: an fp32 scalar. If it is not finite, nothing changes.
     """
@@ -60,14 +63,17 @@ def adamw_update(
     expect("exp_avg_sq", exp_avg_sq, shape, master.dtype)
     expect("gradient", gradient, shape)
     if weights is not None:
-        expect("weights", weights, shape)
+        expect("weights", weights, shape, gradient.dtype)
     expect("step", step, (), torch.float32)
     expect("divisor", divisor, (), torch.float32)
     flats = master, exp_avg, exp_avg_sq, gradient, weights
     if not all(flat is None or flat.is_contiguous() for flat in flats):
         raise ValueError("adamw_update works in place, so its tensors must be contiguous")
 
-    if backend.choose("adamw_update", master.device) == "triton":
+    chosen = backend.choose("adamw_update", master.device, gradient.dtype)
+    if chosen == "native":
+        extension().adamw_update(*map(array, flats), float(step), float(divisor), *settings)
+    elif chosen == "triton":
         from mi_fast.kernels.adamw_update_triton import launch
 
         launch(*flats, step, divisor, settings)

@@ -82,8 +82,6 @@ def launch(
     settings: AdamW,
 ) -> None:
     check_dtype("adamw_update", gradient)
-    if weights is not None:
-        check_dtype("adamw_update", weights)
     # Triton compiles again for an argument of another type, and a schedule may give the integer 0.
     lr, beta1, beta2, eps, weight_decay = map(float, settings)
     adamw_update_in_place[(triton.cdiv(len(master), BLOCK),)](

@@ -18,7 +18,7 @@ Mode = Literal["auto", "triton", "reference"]
 Backend = Literal["reference", "compiled", "triton", "native"]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-# What "auto" means on a GPU. Switch an op to "triton" once its kernel has passed the GPU tests and won in bench/ops.py.
+# What "auto" means on a GPU for an op that has not been settled there. Training and inference settle each op by trials.
 GPU_DEFAULTS: dict[str, Backend] = {
     "self_attention": "triton",
     "cross_attention": "triton",
@@ -34,6 +34,10 @@ GPU_DEFAULTS: dict[str, Backend] = {
     "convolution": "reference",
     "adamw_update": "triton",
     "squared_norm": "reference",
+    "absorbed_attention": "reference",
+    "pool_epilogue": "reference",
+    "bottlenecks": "reference",
+    "scale_weights": "reference",
 }
 
 # On Intel's processors these stay with torch, whose libraries are tuned for them and use their matrix units.
@@ -48,12 +52,20 @@ IMPLEMENTED: dict[Backend, frozenset[str]] = {
     ),
 }
 
+_MOST_FUSED_FIRST: tuple[Backend, ...] = ("triton", "native", "compiled", "reference")
+
 # A function is traced for each width, dtype, grad mode and set of optional arguments, which the compiler's own limit
 # of 8 would not allow. Python numbers are settings here, so they become constants instead of tensors on the host.
 COMPILER_SETTINGS = {"recompile_limit": 128, "specialize_int": True, "specialize_float": True}
 
 # Not thread-local: activation checkpointing runs ops again on autograd's own threads.
 _mode: str = "auto"
+_settled: dict[tuple[str, str], Backend] = {}  # By op and type of device.
+_on_trial: dict[str, Backend] = {}
+
+
+def mode() -> str:
+    return _mode
 
 
 def set_mode(mode: Mode | Backend) -> None:
@@ -72,6 +84,30 @@ def use(mode: Mode | Backend) -> Iterator[None]:
         yield
     finally:
         set_mode(previous)
+
+
+@contextmanager
+def use_for(op_name: str, name: Backend) -> Iterator[None]:
+    """Has one op run that back end, whatever the mode."""
+    _on_trial[op_name] = name
+    try:
+        yield
+    finally:
+        del _on_trial[op_name]
+
+
+def settle(op_name: str, device: torch.device, name: Backend) -> None:
+    """Says what "auto" means for the op on that type of device from now on."""
+    _settled[op_name, device.type] = name
+
+
+def settled(device: torch.device) -> dict[str, Backend]:
+    return {op_name: name for (op_name, device_type), name in _settled.items() if device_type == device.type}
+
+
+def candidates(op_name: str, device: torch.device) -> list[Backend]:
+    """The op's back ends that can run on `device`, the most fused first."""
+    return [name for name in _MOST_FUSED_FIRST if op_name in IMPLEMENTED[name] and not _obstacle(name, device)]
 
 
 def choose(op_name: str, device: torch.device | str, dtype: torch.dtype = torch.float32) -> Backend:
@@ -104,25 +140,35 @@ def plain(op_name: str, device: torch.device, reference: Function) -> Function:
 def _decide(op_name: str, device: torch.device) -> tuple[Backend, str]:
     if op_name not in GPU_DEFAULTS:
         raise ValueError(f"unknown op {op_name!r}; the ops are {', '.join(GPU_DEFAULTS)}")
+    if op_name in _on_trial:
+        return _on_trial[op_name], "on trial"
     if _mode != "auto":
         chosen, reason = cast(Backend, _mode), "asked for"
         if op_name not in IMPLEMENTED[chosen]:
             return "reference", f"the op has no {chosen} form"
+    elif (op_name, device.type) in _settled:
+        return _settled[op_name, device.type], "proven on this device"
     elif device.type != "cuda":
         return _cpu_default(op_name, device)
     else:
-        chosen, reason = GPU_DEFAULTS[op_name], "the default on a GPU"
-        if chosen != "triton" and op_name in IMPLEMENTED["triton"]:
-            reason += ", as its Triton kernel has not been measured on one"
-    if (chosen == "triton" or (chosen == "compiled" and device.type == "cuda")) and not _triton_installed():
-        raise RuntimeError(f"{op_name}: the {chosen} back end needs the triton package; or use the mode 'reference'")
-    if chosen == "triton" and device.type == "cpu" and not interpreting():
-        raise RuntimeError(f"{op_name}: Triton kernels need a GPU, or TRITON_INTERPRET=1 in the environment")
-    if chosen == "triton" and interpreting() and interpreter_is_broken():
-        raise RuntimeError(f"{op_name}: {BROKEN_INTERPRETER}")
-    if chosen == "native" and not (device.type == "cpu" and native.is_available()):
-        raise RuntimeError(f"{op_name}: the native back end needs a processor with AVX2, on Linux")
+        chosen, reason = GPU_DEFAULTS[op_name], "the default on a GPU until trials at a model's shapes choose"
+    if obstacle := _obstacle(chosen, device):
+        raise RuntimeError(f"{op_name}: {obstacle}")
     return chosen, reason
+
+
+def _obstacle(name: Backend, device: torch.device) -> str | None:
+    """Why that back end cannot run on `device`."""
+    needs_triton = name == "triton" or (name == "compiled" and device.type == "cuda")
+    if needs_triton and not _triton_installed():
+        return f"the {name} back end needs the triton package; or use the mode 'reference'"
+    if name == "triton" and device.type == "cpu" and not interpreting():
+        return "Triton kernels need a GPU, or TRITON_INTERPRET=1 in the environment"
+    if name == "triton" and interpreting() and interpreter_is_broken():
+        return BROKEN_INTERPRETER
+    if name == "native" and not (device.type == "cpu" and native.is_available()):
+        return "the native back end needs a processor with AVX2, on Linux"
+    return None
 
 
 def _cpu_default(op_name: str, device: torch.device) -> tuple[Backend, str]:

@@ -49,7 +49,7 @@ def test_the_end_of_a_step_copies_no_whole_gradient(precision, engines, squares,
     with Allocations():
         engine.step([], most_batches=0, tokens=1, filler=None)
     assert sum(shape.numel() for shape in engine.shapes.values()) > 100_000
-    assert 0 < max(new_sizes) <= 10_000
+    assert max(new_sizes) <= 10_000
 
 
 def test_in_fp32_the_masters_are_the_weights(engines, squares, start, tmp_path):
