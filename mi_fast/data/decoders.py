@@ -11,6 +11,7 @@ from torch import Tensor
 
 from mi_fast.data.pictures import TURNS, ImageError, Picture, open_picture, square_pixels
 from mi_fast.data.rows import ImageKey
+from mi_fast.kernels.faults import cause_of
 from mi_fast.runtime.console import say
 from mi_fast.runtime.devices import local_cores
 from mi_fast.runtime.errors import UserError
@@ -23,11 +24,15 @@ _MAX_THREADS = 16
 _DALI_THREADS = 4  # Enough for 6,000 photos a second; each thread holds GPU buffers.
 _DALI_BATCH = 64
 _SMALL_JOB_BYTES = 8 << 10  # Below this, threads spend longer passing the GIL around than decoding.
+# Of 255, on average over a picture. The two resize a photo to within 0.2; a wrong channel or turn is off by tens.
+_MOST_DALI_ERROR = 2.0
 
 
 class PillowDecoder:
     def __init__(self, side: int, device: torch.device) -> None:
-        self.side, self.device = side, device
+        self.side = side
+        self.device = device
+        self.damaged: set[str] = set()  # Paths of the pictures that were read only in part.
         self._pool = ThreadPoolExecutor(min(local_cores(), _MAX_THREADS), "pictures")
         self._threads_pay = True
 
@@ -53,14 +58,21 @@ class PillowDecoder:
         target = pixels.numpy()
         done = self._each(lambda i: np.copyto(target[i], square_pixels(pictures[i], self.side)), range(len(pictures)))
         faults = {index: fault for index, fault in enumerate(done) if isinstance(fault, ImageError)}
+        self.damaged.update(picture.path for picture in pictures if picture.is_damaged)
         return pixels.to(self.device, non_blocking=True), faults
 
 
 class DaliDecoder(PillowDecoder):
-    """DALI takes the plain JPEGs and PNGs. It reads other files differently or not at all, so Pillow takes those."""
+    """DALI takes the plain JPEGs and PNGs. It reads other files differently or not at all, so Pillow takes those.
 
-    def __init__(self, side: int, device: torch.device) -> None:
+    With `on_fault`, DALI's first batch is compared with Pillow's. If they differ, that function is told how, and Pillow
+    decodes everything from then on.
+    """
+
+    def __init__(self, side: int, device: torch.device, on_fault: Callable[[str], None] | None = None) -> None:
         super().__init__(side, device)
+        self.is_replaced = False
+        self._on_fault = on_fault  # None once there is nothing left to check.
         self._pipeline = self._build()
 
     def _build(self) -> Any:
@@ -96,7 +108,23 @@ class DaliDecoder(PillowDecoder):
             if swap or reversed_axes:
                 pixels[slot] = (pixels[slot].transpose(0, 1) if swap else pixels[slot]).flip(reversed_axes)
 
+    def _check(self, pictures: Sequence[Picture], pixels: Tensor) -> None:
+        expected, faults = super().decode(pictures)
+        errors = [
+            (pixels[index].float() - expected[index]).abs().mean().item()
+            for index in range(len(pictures))
+            if index not in faults
+        ]
+        if not errors or not self._on_fault:
+            return
+        on_fault, self._on_fault = self._on_fault, None
+        if max(errors) > _MOST_DALI_ERROR:
+            self.is_replaced = True
+            on_fault(f"differs from Pillow by {max(errors):.0f} of 255")
+
     def decode(self, pictures: Sequence[Picture]) -> tuple[Tensor, dict[int, ImageError]]:
+        if self.is_replaced:
+            return super().decode(pictures)
         pixels = torch.empty(len(pictures), self.side, self.side, 3, dtype=torch.uint8, device=self.device)
         plain = [slot for slot, picture in enumerate(pictures) if picture.is_plain]
         others = [slot for slot, picture in enumerate(pictures) if not picture.is_plain]
@@ -110,6 +138,11 @@ class DaliDecoder(PillowDecoder):
                 say(f"DALI refused a batch of {len(slots)} images, so Pillow decodes it.", every_rank=True)
                 self._pipeline = self._build()
                 others += slots
+                continue
+            if self._on_fault:
+                self._check([pictures[slot] for slot in slots], pixels[slots])
+                if self.is_replaced:
+                    return super().decode(pictures)
         if not others:
             return pixels, {}
         pixels[others], faults = super().decode([pictures[slot] for slot in others])
@@ -132,7 +165,20 @@ def choose_decoder(name: DecoderName, device: torch.device) -> tuple[type[Pillow
 
 
 def make_decoder(name: DecoderName, side: int, device: torch.device) -> PillowDecoder:
+    """DALI is checked on first use. If it fails, Pillow takes over, unless DALI was asked for by name."""
+
+    def on_fault(fault: str) -> None:
+        if name == "dali":
+            raise UserError(f"the image decoder dali {fault}; use the decoder pillow")
+        say(f"DALI {fault}, so Pillow decodes the images.", every_rank=True)
+
     decoder, reason = choose_decoder(name, device)
     if device.type == "cuda":
         say(f"Images: {reason}")
-    return decoder(side, device)
+    if decoder is PillowDecoder:
+        return PillowDecoder(side, device)
+    try:
+        return DaliDecoder(side, device, on_fault)
+    except (ImportError, RuntimeError) as error:  # As when it was built for another CUDA than the driver's.
+        on_fault(f"does not start ({cause_of(error)})")
+        return PillowDecoder(side, device)

@@ -100,13 +100,18 @@ def local_cores() -> int:
     return max(cores // ranks_here, 1)
 
 
+def is_out_of_memory(error: BaseException) -> bool:
+    """The CPU's allocator, cuBLAS and cuDNN report it as a plain RuntimeError."""
+    signs = ("out of memory", "can't allocate memory", "ALLOC_FAILED")
+    return isinstance(error, torch.OutOfMemoryError | MemoryError) or any(sign in str(error) for sign in signs)
+
+
 @contextmanager
 def explaining_memory(advice: str) -> Iterator[None]:
     """Turns running out of memory into a message that says what to change."""
     try:
         yield
     except (RuntimeError, MemoryError) as error:
-        signs = ("out of memory", "can't allocate memory", "ALLOC_FAILED")
-        if isinstance(error, torch.OutOfMemoryError | MemoryError) or any(sign in str(error) for sign in signs):
+        if is_out_of_memory(error):
             raise UserError(f"out of memory; {advice}") from None
         raise

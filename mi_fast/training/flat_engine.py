@@ -16,6 +16,7 @@ from mi_fast.kernels.gradients import write_gradients
 from mi_fast.model.ofa import OFA
 from mi_fast.runtime.batch import Batch
 from mi_fast.runtime.console import say
+from mi_fast.runtime.graph_proof import replay_fault
 from mi_fast.runtime.graphs import Graphed
 from mi_fast.runtime.ranks import Ranks
 from mi_fast.training.config import TrainConfig
@@ -24,6 +25,7 @@ from mi_fast.training.engine import WEIGHT, Engine
 from mi_fast.training.fused_step import FusedStep
 
 _ALIGNMENT = 64  # Elements. Matrix products need aligned addresses.
+_COMPARED_VALUES = 1 << 22  # Of each flat, when a graph is checked. Whole copies would raise the peak of memory.
 
 
 def _round_up(size: int, multiple: int) -> int:
@@ -125,6 +127,23 @@ class FlatEngine(Engine):
 
     def try_out(self, batch: Batch) -> None:
         self._micro_step(batch)
+
+    def graph_fault(self, batch: Batch) -> str | None:
+        """What is wrong with a pass over `batch` from a graph, if anything. Changes nothing."""
+
+        def loss_and_gradient(batch: Batch) -> list[Tensor]:
+            for gradient in self._gradients:
+                gradient.fill_(math.nan)  # Or the plain pass's gradient would stand in for one that is not written.
+            loss = self._micro_step(batch)
+            strides = [len(gradient) // _COMPARED_VALUES + 1 for gradient in self._gradients]
+            return [loss, *(gradient[::stride].clone() for gradient, stride in zip(self._gradients, strides))]
+
+        self._weight.fill_(1)
+        try:
+            return replay_fault(loss_and_gradient, batch)
+        finally:
+            for gradient in self._gradients:
+                gradient.zero_()  # No pass writes the gaps between the parameters.
 
     def _accumulate(self, batches: Sequence[Batch], weight: float) -> Tensor:
         """Leaves the gradient of `weight` x the summed loss in `_gradients`, and returns that sum."""
