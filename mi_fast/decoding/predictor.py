@@ -4,6 +4,7 @@ import zlib
 from collections import defaultdict
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, nullcontext
+from itertools import chain, islice
 from pathlib import Path
 from typing import TypeVar
 
@@ -23,6 +24,7 @@ from mi_fast.decoding.settings import Decoding
 from mi_fast.decoding.top_options import top_options
 from mi_fast.decoding.tree_decoder import TreeDecoder
 from mi_fast.decoding.tries import Tries
+from mi_fast.kernels import backend
 from mi_fast.model.bundle import Bundle
 from mi_fast.model.encoder import EncoderLayer, Memory
 from mi_fast.runtime.batch import Prompts
@@ -42,6 +44,7 @@ _LARGEST_DEFAULT_BATCH = 256
 _MOST_GRAPHED_PROMPTS = 8  # Larger batches keep a GPU busy without graphs.
 _GRAPHS = 32
 _TOKENS_PER_BOX = 4
+_ROWS_WORTH_COMPILING = 256  # A GPU answers fewer with the plain ops sooner than it compiles its kernels.
 
 
 def report_cuts(count: int) -> None:
@@ -73,12 +76,40 @@ class Predictor:
         self._batcher = Batcher(self.model, self.settings, self.codec, device, self.batch_size, self._graph_of)
         self._tree = TreeDecoder(self.model)
         self._graphed: dict[Callable, Graphed] = {}
+        self._rows_so_far = 0
+        self._is_warm = device.type != "cuda"  # A CPU has nothing to compile.
         if cuda_graphs:
             for function in (self.model.resnet, self.model.encode, self._tree.step):
                 self._graphed[function] = Graphed(function, _GRAPHS)
-        else:  # A graph would go on reading a bias that a longer one has replaced.
-            for layer in self.model.parts(EncoderLayer):
-                layer.known_biases = {}
+            self.warm_up()  # A graph keeps the kernels that it was captured with.
+        self._forget_biases()
+
+    def warm_up(self) -> None:
+        """Changes from the plain ops to a GPU's fast kernels. Answering does that once it has seen enough rows."""
+        if not self._is_warm:
+            self._is_warm = True
+            self._forget_biases()  # Kernels differ in how they want a bias padded.
+
+    def _forget_biases(self) -> None:
+        for layer in self.model.parts(EncoderLayer):
+            # Under graphs none is kept: a graph would go on reading one that a longer one has replaced.
+            layer.known_biases = None if self._graphed else {}
+
+    def _warmed_for(self, requests: Iterable[Request]) -> Iterable[Request]:
+        """The same requests. It looks ahead, so that a long job runs on one set of kernels from its first row."""
+        if self._is_warm:
+            return requests
+        remaining = iter(requests)
+        first = list(islice(remaining, _ROWS_WORTH_COMPILING))
+        self._rows_so_far += len(first)
+        if self._rows_so_far >= _ROWS_WORTH_COMPILING:
+            self.warm_up()
+        return chain(first, remaining)
+
+    def _kernels(self) -> AbstractContextManager:
+        """Kernels that the user has asked for by name are used from the start."""
+        would_compile = not self._is_warm and any(name == "compiled" for _, name, _ in backend.describe(self.device))
+        return backend.use("reference") if would_compile else nullcontext()
 
     def _default_batch_size(self) -> int:
         tokens_per_prompt = self.settings.grid**2 + _USUAL_PROMPT_TOKENS
@@ -115,7 +146,7 @@ class Predictor:
         """Works out each item on this predictor's device. Between items, the caller has its own settings back."""
         with closing(items):
             while True:
-                with torch.inference_mode(), self._own_device():
+                with torch.inference_mode(), self._own_device(), self._kernels():
                     item = next(items, None)
                 if item is None:
                     return
@@ -123,12 +154,12 @@ class Predictor:
 
     def encoder_inputs(self, requests: Iterable[Request]) -> Iterator[tuple[list[Request], Tensor, Prompts]]:
         """For analyses of the encoder: each batch's request per prompt, and the arguments of `model.encode`."""
-        for batch in self._computed(self._batcher.batches(requests, self.image_decoder)):
+        for batch in self._computed(self._batcher.batches(self._warmed_for(requests), self.image_decoder)):
             yield [question.request for question in batch.questions], batch.features, batch.prompts
 
     def answer(self, requests: Iterable[Request], decoding: Decoding) -> Iterator[tuple[Request, list[Answer]]]:
         """An answer for each wording, in the order of the requests. Put rows on one image next to each other."""
-        return self._computed(self._answers(requests, decoding))
+        return self._computed(self._answers(self._warmed_for(requests), decoding))
 
     def _answers(self, requests: Iterable[Request], decoding: Decoding) -> Generator[tuple[Request, list[Answer]]]:
         answers: list[Answer] = []  # A request's wordings may lie in two batches.

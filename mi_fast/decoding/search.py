@@ -108,6 +108,8 @@ class _Search:
             # A graph needs its shapes to stay as they are.
             if not self.graphed_step and len(going) <= _WORTH_SHRINKING * len(self.sample_of_slot):
                 self._keep_slots(going)
+        if not all(self.finished):  # The model gave `</s>` no probability at all.
+            raise UserError(NOT_FINITE)
         return [max(hypotheses, key=lambda hypothesis: hypothesis.score) for hypotheses in self.finished]
 
     def _claim_rows(self, count: int) -> Tensor:

@@ -127,6 +127,11 @@ def test_sampling_follows_the_distribution_and_each_samples_seed(settings, weigh
     assert run(table, text(*[1] * 20), seeds=range(19, -1, -1), sample=True, **settings) == drawn[19::-1]
 
 
+def test_a_model_that_cannot_end_is_an_error():
+    with pytest.raises(UserError, match="not finite"):
+        run({}, text(3), {A: 1, EOS: 0})
+
+
 def test_a_model_that_gives_nan_is_an_error():
     with pytest.raises(UserError, match="not finite"):
         run({}, text(3), dict.fromkeys(range(20), math.nan))
