@@ -1,40 +1,38 @@
-"""The operation counts and the peak rate behind model FLOP utilisation."""
+"""How many operations the matrix products and convolutions of OFA take. A multiply-add counts as two."""
 
-import torch
-
-from bench import timing
-from mi_fast.model.architecture import PATCH_PX, Architecture
-
-# Dense 16-bit TFLOP/s from NVIDIA's data sheets, by the device's name.
-DATA_SHEET_TFLOPS = {"H100 80GB HBM3": 989.0, "H200": 989.0, "A100": 312.0}
+from mi_fast.model.architecture import Architecture
 
 
-def _resnet_products(size: Architecture, side: int) -> int:
-    channels, pixels = size.resnet_width, (side // 4) ** 2
-    total = 4 * pixels * 7 * 7 * 3 * channels
+def resnet_flops(size: Architecture, image_side: int) -> int:
+    """Of one picture, with the projection of its patches to the model's width."""
+    channels = size.resnet_width
+    pixels = (image_side // 4) ** 2  # After the stem's pooling.
+    products = 4 * pixels * 7 * 7 * 3 * channels
     for level, blocks in enumerate(size.resnet_blocks):
-        width, entering = size.resnet_width << level, pixels
+        width = size.resnet_width << level
+        products += pixels * channels * width  # A stage's first convolution comes before its stride.
         pixels //= 4 if level else 1
-        total += entering * channels * width + pixels * (4 * channels + 13 * width) * width
-        total += (blocks - 1) * pixels * 17 * width**2
+        products += pixels * (4 * channels + 13 * width) * width
+        products += (blocks - 1) * pixels * 17 * width**2
         channels = 4 * width
-    return total + pixels * channels * size.width
+    return 2 * (products + pixels * channels * size.width)
 
 
-def forward_flops(size: Architecture, vocabulary_size: int, image_side: int, prompt: int, target: int) -> int:
-    """Of one unpadded sample in the plain OFA. `image_side` is 0 for a sample without patches."""
-    width, source = size.width, (image_side // PATCH_PX) ** 2 + prompt
-    encoder_layer = 12 * source * width**2 + 2 * source**2 * width
-    decoder_layer = (14 * target + 2 * source) * width**2 + 2 * target * (target + source) * width
-    transformer = size.encoder_layers * encoder_layer + size.decoder_layers * decoder_layer
-    return 2 * (_resnet_products(size, image_side) + transformer + target * width * vocabulary_size)
+def encoder_flops(size: Architecture, source: int) -> int:
+    """Of one sample of `source` patches and prompt tokens."""
+    return 2 * size.encoder_layers * (12 * source * size.width**2 + 2 * source**2 * size.width)
 
 
-def peak_tflops(device: torch.device, dtype: torch.dtype) -> float:
-    """The data sheet's where it is known, else the rate of a large matrix product."""
-    on_gpu = device.type == "cuda"
-    name = torch.cuda.get_device_name(device) if on_gpu and dtype.itemsize == 2 else ""
-    if listed := [rate for part, rate in DATA_SHEET_TFLOPS.items() if part in name]:
-        return listed[0]
-    matrix = torch.randn(2 * [8192 if on_gpu else 1024], device=device, dtype=dtype)
-    return 2 * len(matrix) ** 3 / timing.measure(lambda: matrix @ matrix.T, device, warmup=1, runs=5).median_ms / 1e9
+def decoder_flops(
+    size: Architecture, vocabulary_size: int, source: int, tokens: int, *, may_absorb: bool = True
+) -> int:
+    """Of one sample's `tokens` decoder inputs, with their logits.
+
+    With `may_absorb`, cross-attention takes the cheaper of its two forms, as in mi_fast.
+    """
+    width = size.width
+    projected = 2 * source * width**2 + 2 * tokens * source * width
+    absorbed = 2 * tokens * width**2 + 2 * tokens * size.heads * source * width
+    cross_attention = min(projected, absorbed) if may_absorb else projected
+    layer = 14 * tokens * width**2 + 2 * tokens**2 * width + cross_attention
+    return 2 * (size.decoder_layers * layer + tokens * width * vocabulary_size)

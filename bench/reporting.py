@@ -16,6 +16,7 @@ from mi_fast.runtime.files import read_json, write_json, write_text
 ROOT = Path(__file__).resolve().parents[1]
 DOCS = ROOT / "docs" / "performance.md"
 RESULTS = ROOT / "bench" / "results"
+UNCHECKED = "unchecked"  # The remark on a time whose answers nobody compared.
 
 Row = dict[str, Any]
 """Has a "case" and a "side", and either figures or a "note" that says why there are none."""
@@ -60,6 +61,10 @@ def milliseconds(row: Row) -> str:
     return f"{figure(row['median_ms'])} ± {row['spread_ms'] / 2:,.1f}" if "median_ms" in row else row["note"]
 
 
+def side_label(row: Row) -> str:
+    return f"{row['side']} ({row['remark']})" if "remark" in row else row["side"]
+
+
 def lookup(rows: Sequence[Row], case: str, side: str, field: str = "median_ms") -> float | None:
     return next((row.get(field) for row in rows if (row["case"], row["side"]) == (case, side)), None)
 
@@ -70,6 +75,11 @@ def ratio(numerator: float | None, denominator: float | None) -> float | None:
 
 def time_over_ours(rows: Sequence[Row], case: str, side: str) -> float | None:
     return ratio(lookup(rows, case, side), lookup(rows, case, "ours"))
+
+
+def fastest(rows: Sequence[Row], case: str, sides: Iterable[str]) -> float | None:
+    """The least time of those sides that were measured."""
+    return min((time for side in sides if (time := lookup(rows, case, side))), default=None)
 
 
 def comparison(rows: Sequence[Row], earlier: Sequence[Row]) -> Table:
@@ -97,10 +107,19 @@ def parser_for(description: str | None) -> argparse.ArgumentParser:
     return parser
 
 
-def add_selection(parser: argparse.ArgumentParser, grids: Mapping[str, Sequence[str]], runs: int) -> None:
+def add_selection(
+    parser: argparse.ArgumentParser, grids: Mapping[str, Sequence[str]], sides: Sequence[str], runs: int
+) -> None:
     parser.add_argument("--grid", nargs="+", choices=list(grids), help="these groups of cases (default: all)")
     parser.add_argument("--case", nargs="+", default=[], help="these cases")
     parser.add_argument("--runs", type=positive, help=f"timed runs of each side (default: {runs})")
+    parser.add_argument("--skip", nargs="+", default=[], choices=sides, metavar="SIDE", help=f"of: {'; '.join(sides)}")
+    parser.add_argument("--unchecked", action="store_true", help="time without checking, to try the script itself")
+    add_cache(parser)
+
+
+def add_cache(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--cache", type=Path, help="keep models, photos and exports in this folder for later runs")
 
 
 def selected(arguments: argparse.Namespace, grids: Mapping[str, Sequence[str]]) -> list[str]:
@@ -133,6 +152,8 @@ class Report:
         if faults := [row for row in results["rows"] if "note" in row]:
             sys.exit("\n".join(f"{row['case']}, {row['side']}: {row['note']}" for row in faults))
         if arguments.update_docs:
+            if any(row.get("remark") == UNCHECKED for row in results["rows"]):
+                sys.exit("unchecked times are not published")
             self._publish(results, tables)
 
     def _publish(self, results: dict[str, Any], tables: list[Table]) -> None:

@@ -1,11 +1,15 @@
 """Whole training steps: ours against "stock" and "tuned stock" PyTorch.
 
-    python bench/train.py [--quick | --grid NAME ... | --case CASE ...] [--profile] [--json FILE] [--update-docs]
+    python bench/train.py [--quick | --grid NAME ... | --case CASE ...] [--cache FOLDER] [--profile] [--json FILE]
+                          [--update-docs]
     python bench/train.py --fp8-curve [--runs STEPS]
 
 A case is SIZE/PIXELS/BATCH, then any of lengths=PROMPTxTARGET or lengths=ragged, zero=STAGE,
-baselines=compiled|eager|off, and training keys: --case "base/256/16 lengths=ragged lora_rank=16 decoder=pillow".
-Each side runs in a process of its own, and must give the reference's loss and gradient norm before it is timed.
+baselines=compiled|eager|tuned|off, and training keys: --case "base/256/16 lengths=ragged lora_rank=16 decoder=pillow".
+baselines=tuned times tuned stock both compiled and eager, and leaves stock out.
+
+Each side runs in a process of its own. Before it is timed, it must give the reference's loss and gradient norm on the
+photos and on their negatives, and the two losses must differ.
 """
 
 import sys
@@ -14,12 +18,12 @@ from pathlib import Path
 if not __package__:
     sys.path[0] = str(Path(__file__).resolve().parents[1])
 
-import tempfile
+import argparse
 import time
 from collections.abc import Iterator, Sequence
 from functools import partial
 
-from bench import fp8_curve, plots, timing, workloads
+from bench import fp8_curve, plots, rates, timing, workloads
 from bench.isolation import Result, isolated
 from bench.reporting import (
     Report,
@@ -30,48 +34,58 @@ from bench.reporting import (
     milliseconds,
     parser_for,
     selected,
+    side_label,
     target_table,
     time_over_ours,
 )
-from bench.train_cases import CPU_GRIDS, GPU_GRIDS, OURS, SIDES, Case, attention_targets, gpu_targets
+from bench.train_cases import (
+    CPU_GRIDS,
+    GPU_GRIDS,
+    SIDES,
+    SIDES_BY_BASELINES,
+    TUNED_EAGER,
+    Case,
+    attention_targets,
+    cpu_targets,
+    gpu_targets,
+)
 from bench.train_measure import measure
 from bench.train_sides import Job, reference
 from mi_fast.runtime.errors import UserError
 from mi_fast.runtime.files import read_json
 
-RUNS = {"cuda": 30, "cpu": 3}
+RUNS = {"cuda": 30, "cpu": 5}
+WARMUP = {"cuda": 5, "cpu": 0}  # Steps after the first one and the checks.
 _SAME_REFERENCE = {"kernels", "fp8", "activation_checkpointing", "decoder", "micro_batch", "cuda_graphs"}
 
 
-def _warmup_steps(case: Case) -> int:
-    """After the first step and the check. Ragged lengths need many, to capture the graphs of the common shapes."""
-    if timing.default_device().type != "cuda":
-        return 0
-    return 100 if case.lengths == "ragged" else 5
-
-
-def measure_cases(cases: Sequence[Case], root: Path, runs: int, with_profile: bool) -> Iterator[Row]:
+def measure_cases(cases: Sequence[Case], root: Path, runs: int, arguments: argparse.Namespace) -> Iterator[Row]:
     references: dict[str, Result] = {}
     for case in cases:
-        warmup = _warmup_steps(case)
+        warmup = WARMUP[timing.default_device().type]
         data = workloads.training_rows(root, case.lengths, int(case.keys["batch_size"]) * (1 + warmup + runs))
-        job = Job(case, workloads.model_folder(root, case.size), data, warmup, runs)
+        job = Job(case, workloads.model_folder(root, case.size), data, warmup, runs, checks=not arguments.unchecked)
         problem = repr(
             (case.size, case.lengths, [item for item in case.keys.items() if item[0] not in _SAME_REFERENCE])
         )
         expected = references[problem] = references.get(problem) or isolated(reference, job)
-        for side in [OURS] if case.baselines == "off" else SIDES:
-            result = (
-                expected if "note" in expected else isolated(measure, job, side, expected, time.time(), with_profile)
-            )
-            yield {"case": case.name, "side": side} | result
+        if "note" in expected:
+            yield {"case": case.name, "side": "the reference"} | expected
+            continue
+        for side in SIDES_BY_BASELINES[case.baselines]:
+            if side not in arguments.skip:
+                result = isolated(measure, job, side, expected, time.time(), arguments.profile)
+                yield {"case": case.name, "side": side} | result
+        if expected["step_flops"]:
+            products = rates.products_result(expected["step_flops"], expected["peak_tflops"], expected["precision"])
+            yield {"case": case.name, "side": rates.PRODUCTS} | products
 
 
 def _cells(rows: Sequence[Row], row: Row) -> list[str]:
     shares = (None if row.get(field) is None else 100 * row[field] for field in ("utilisation", "data_wait"))
     rest = (row.get(field) for field in ("peak_mb", "activation_mb", "first_step_s", "graphs", "recompiles"))
     figures = time_over_ours(rows, row["case"], row["side"]), row.get("samples_per_s"), *shares, *rest
-    return [row["case"], row["side"], milliseconds(row), *map(figure, figures)]
+    return [row["case"], side_label(row), milliseconds(row), *map(figure, figures)]
 
 
 def tables(attention: Sequence[Row], rows: Sequence[Row], on_gpu: bool) -> list[Table]:
@@ -80,14 +94,15 @@ def tables(attention: Sequence[Row], rows: Sequence[Row], on_gpu: bool) -> list[
         "first step, s", "graphs", "recompiles",
     )  # fmt: skip
     steps = Table(columns, [_cells(rows, row) for row in rows])
-    return [steps, target_table([*gpu_targets(rows), *attention_targets(attention)])] if on_gpu else [steps]
+    targets = [*gpu_targets(rows), *attention_targets(attention)] if on_gpu else cpu_targets(rows)
+    return [steps, target_table(targets)]
 
 
 def main() -> None:
     device = timing.default_device()
     grids, runs = GPU_GRIDS if device.type == "cuda" else CPU_GRIDS, RUNS[device.type]
     parser = parser_for(__doc__)
-    add_selection(parser, grids, runs)
+    add_selection(parser, grids, [*SIDES, TUNED_EAGER], runs)
     parser.add_argument("--quick", dest="grid", action="store_const", const=list(grids)[:1], help="the first grid only")
     parser.add_argument("--profile", action="store_true", help="print a profile of our step")
     parser.add_argument("--attention", type=Path, help="also judge these results of bench/attention.py")
@@ -98,11 +113,12 @@ def main() -> None:
     except UserError as error:
         parser.error(str(error))
     attention = read_json(arguments.attention)["rows"] if arguments.attention else []
-    with tempfile.TemporaryDirectory(prefix="mi-fast-bench-") as folder:
-        if arguments.fp8_curve:
-            fp8_curve.REPORT.run(arguments, fp8_curve.curves(Path(folder), arguments.runs or fp8_curve.STEPS))
-        else:
-            rows = measure_cases(cases, Path(folder), arguments.runs or runs, arguments.profile)
+    if arguments.fp8_curve:
+        with workloads.work_folder(None) as root:  # In a cache, its runs would be found finished.
+            fp8_curve.REPORT.run(arguments, fp8_curve.curves(root, arguments.runs or fp8_curve.STEPS))
+    else:
+        with workloads.work_folder(arguments.cache) as root:
+            rows = measure_cases(cases, root, arguments.runs or runs, arguments)
             Report("train", partial(tables, attention), plots.throughput).run(arguments, rows)
 
 

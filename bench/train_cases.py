@@ -6,12 +6,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from bench.reporting import Row, Target, lookup, ratio, time_over_ours
+from bench.rates import PRODUCTS
+from bench.reporting import Row, Target, fastest, lookup, ratio, time_over_ours
 from mi_fast.model.architecture import SIZES
 from mi_fast.runtime.errors import UserError
 from mi_fast.training.config import TrainConfig, checked_config, parse_overrides
 
-OURS, STOCK, TUNED = SIDES = "ours", "stock", "tuned stock"
+OURS, TUNED, STOCK = SIDES = "ours", "tuned stock", "stock"
+TUNED_EAGER = "tuned stock, eager"
+SIDES_BY_BASELINES = {"compiled": SIDES, "eager": SIDES, "tuned": (OURS, TUNED, TUNED_EAGER), "off": (OURS,)}
 
 BATCH_32, BATCH_8, RAGGED = "large/384/32", "large/384/8", "large/384/32 lengths=ragged"
 WARM_START = "large/384/32 baselines=off"  # It follows BATCH_32, which has filled the compilers' caches.
@@ -39,10 +42,11 @@ GPU_GRIDS = {
         "huge/384/16 baselines=off",
     ],
 }
+CPU_FIXED, CPU_RAGGED = "base/256/8 baselines=tuned", "base/256/8 lengths=ragged baselines=tuned"
 CPU_GRIDS = {
-    "small": ["nano/96/16 lengths=ragged baselines=eager", "nano/96/16 lengths=ragged missing_image=omit"],
-    "tiny": ["tiny/128/4"],
-    "base": ["base/128/2 baselines=off", "base/128/2 lora_rank=16"],
+    "base": [CPU_FIXED, CPU_RAGGED],
+    "variants": ["base/256/8 precision=fp32 baselines=off", "base/256/8 lora_rank=16"],
+    "small": ["tiny/128/4 baselines=eager", "nano/96/16 lengths=ragged baselines=eager"],
 }
 
 
@@ -69,8 +73,8 @@ class Case:
             raise UserError(f"{name}: lengths is ragged, or PROMPTxTARGET such as 64x8")
         if zero not in ("0", "1", "2", "3"):
             raise UserError(f"{name}: zero is 0, 1, 2 or 3")
-        if baselines not in (("off",) if is_variant else ("compiled", "eager", "off")):
-            raise UserError(f"{name}: baselines is compiled, eager or off, and only off with a variant of ours")
+        if baselines not in (("off",) if is_variant else SIDES_BY_BASELINES):
+            raise UserError(f"{name}: baselines is compiled, eager, tuned or off, and only off with a variant of ours")
         keys = {"image_size": found[2], "batch_size": found[3], "micro_batch": found[3]} | keys
         case = Case(name, found[1], lengths, int(zero), baselines, keys)
         case.config(Path(), Path(), 1)
@@ -79,6 +83,24 @@ class Case:
     def config(self, model: Path, data: Path, steps: int) -> TrainConfig:
         values = self.keys | {"model": str(model), "data": data, "steps": steps}
         return checked_config(values, dict.fromkeys(values, self.name))
+
+
+def cpu_targets(rows: Sequence[Row]) -> list[Target]:
+    """Each against the better of tuned stock's two forms."""
+    tuned = TUNED, TUNED_EAGER
+
+    def memory(case: str) -> float | None:
+        peaks = [peak for side in tuned if (peak := lookup(rows, case, side, "peak_mb"))]
+        return ratio(lookup(rows, case, OURS, "peak_mb"), min(peaks, default=None))
+
+    over_products = ratio(lookup(rows, CPU_FIXED, OURS), lookup(rows, CPU_FIXED, PRODUCTS))
+    ragged_lead = ratio(fastest(rows, CPU_RAGGED, tuned), lookup(rows, CPU_RAGGED, OURS))
+    return [
+        Target(f"Fixed lengths: ours / {PRODUCTS}", over_products, 1.3, is_ceiling=True),
+        Target("Ragged: tuned stock's time / ours", ragged_lead, 2),
+        Target("Fixed lengths: our peak memory / tuned stock's", memory(CPU_FIXED), 1, is_ceiling=True),
+        Target("Ragged: our peak memory / tuned stock's", memory(CPU_RAGGED), 1, is_ceiling=True),
+    ]
 
 
 def gpu_targets(rows: Sequence[Row]) -> list[Target]:

@@ -1,6 +1,7 @@
 """Checks one side of a training case, then measures it."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import asdict
 
 import torch
@@ -10,14 +11,15 @@ from torch.profiler import ProfilerActivity, profile
 from bench import timing
 from bench.isolation import Result, resident_megabytes
 from bench.plain.training import Baseline
+from bench.reporting import UNCHECKED
 from bench.train_cases import OURS
-from bench.train_sides import Job, Ours, Setup, baseline
+from bench.train_sides import Job, Ours, Outcome, Setup, baseline
 from mi_fast.data.decoders import DaliDecoder
 from mi_fast.runtime.allocators import tune_allocators
 
 # Of the mean loss in nats, and of the gradient's norm as a share.
 TOLERANCES = {"fp32": (2e-4, 3e-3), "bf16": (2e-2, 8e-2), "fp16": (2e-2, 8e-2), "fp8": (6e-2, 2e-1)}
-BASELINE_WARMUP = 5  # They have one shape.
+LEAST_PHOTO_EFFECT = 1e-5  # On the mean loss. Summing it in another order changes it less.
 PROFILED_STEPS, PROFILE_LINES = 3, 40
 
 Side = Ours | Baseline
@@ -41,12 +43,17 @@ class CompileCounter:
         return self._kernels + torch._dynamo.utils.counters["stats"]["unique_graphs"]
 
 
-def disagreement(loss: float, norm: float, expected: Result, precision: str) -> str | None:
+def disagreement(outcomes: Sequence[Outcome], expected: Sequence[Outcome], precision: str) -> str | None:
+    """Of a step on the photos, and of one on their negatives."""
     loss_tolerance, norm_tolerance = TOLERANCES[precision]
-    if not abs(loss - expected["loss"]) <= loss_tolerance:
-        return f"the loss is {loss:.5f}, not {expected['loss']:.5f}"
-    if expected["norm"] is not None and not abs(norm / expected["norm"] - 1) <= norm_tolerance:
-        return f"the gradient's norm is {norm:.5g}, not {expected['norm']:.5g}"
+    for (loss, norm), wanted in zip(outcomes, expected, strict=True):
+        if not abs(loss - wanted.loss) <= loss_tolerance:
+            return f"the loss is {loss:.5f}, not {wanted.loss:.5f}"
+        if wanted.norm is not None and not (norm and abs(norm - wanted.norm) <= norm_tolerance * wanted.norm):
+            return f"the gradient's norm is {norm:.5g}, not {wanted.norm:.5g}"
+    on_photos, on_negatives = outcomes
+    if abs(on_photos.loss - on_negatives.loss) < LEAST_PHOTO_EFFECT:
+        return "other photos give the same loss"
     return None
 
 
@@ -101,34 +108,36 @@ def measure(job: Job, name: str, expected: Result, launched_at: float, with_prof
     side.step()
     _wait_for(device)
     first_step_s = time.time() - launched_at
-    loss, norm = map(float, side.step_without_dropout())
+    outcomes = [Outcome(*map(float, side.step_without_dropout(negatives=negatives))) for negatives in (False, True)]
     # DALI's pixels differ from the reference's by less than rounding to 16 bits does.
     uses_dali = isinstance(side, Ours) and side.decoder == DaliDecoder.__name__
-    if fault := disagreement(loss, norm, expected, "fp8" if config.fp8 else "bf16" if uses_dali else config.precision):
+    least_exact = "fp8" if config.fp8 else "bf16" if uses_dali else config.precision
+    if job.checks and (fault := disagreement(outcomes, expected["outcomes"], least_exact)):
         return {"note": f"wrong: {fault}"}
 
     _set_rate(side, config.lr)
     compiled_before = compiles.count
-    for _ in range(job.warmup if name == OURS else min(job.warmup, BASELINE_WARMUP)):
+    for _ in range(job.warmup):
         side.step()
     _wait_for(device)
     started = time.perf_counter()
     step_time = timing.measure(side.step, device, warmup=0, runs=job.runs)
     seconds = time.perf_counter() - started
-    trains_all = not (config.lora_rank or config.freeze_resnet)
-    tflops = expected["step_flops"] * job.runs / seconds / 1e12
+    tflops = expected["step_flops"] and expected["step_flops"] * job.runs / seconds / 1e12
     result = asdict(step_time) | {
         "samples_per_s": config.batch_size * job.runs / seconds,
-        "utilisation": tflops / expected["peak_tflops"] if trains_all else None,
+        "utilisation": tflops / expected["peak_tflops"] if tflops else None,
         "peak_tflops": expected["peak_tflops"],
         "peak_mb": torch.cuda.max_memory_allocated() / 1e6 if device.type == "cuda" else resident_megabytes(peak=True),
         "first_step_s": first_step_s,
         "graphs": side.graphs,
         "recompiles": compiles.count - compiled_before,
         "precision": config.precision,
-        "loss": loss,
-        "norm": norm,
+        "loss": outcomes[0].loss,
+        "norm": outcomes[0].norm,
     }
+    if not job.checks:
+        result["remark"] = UNCHECKED
     if isinstance(side, Ours):
         result |= {"data_wait": sum(side.waits_s[-job.runs :]) / seconds, "decoder": side.decoder}
         if with_profile:

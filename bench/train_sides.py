@@ -9,19 +9,20 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from bench import flops
+from bench import flops, rates
 from bench.isolation import Result
 from bench.plain import ofa as plain
 from bench.plain.training import Baseline, Stock, TunedStock
-from bench.train_cases import STOCK, Case
+from bench.train_cases import STOCK, TUNED_EAGER, Case
 from mi_fast.data.decoders import PillowDecoder
 from mi_fast.data.loader import Images, Loader, StepData
 from mi_fast.data.packing import Example
+from mi_fast.data.rows import Row
 from mi_fast.data.sampling import mix
 from mi_fast.model.bundle import Bundle
 from mi_fast.model.sources import read_model
 from mi_fast.runtime.batch import to_device
-from mi_fast.runtime.devices import DTYPES, select_kernels
+from mi_fast.runtime.devices import select_kernels
 from mi_fast.runtime.graphs import CAPTURE_LOCK, Graphed
 from mi_fast.runtime.prefetch import prefetched
 from mi_fast.runtime.ranks import join_ranks
@@ -43,10 +44,16 @@ class Job(NamedTuple):
     data: Path
     warmup: int
     runs: int
+    checks: bool
 
     @property
     def timed_steps(self) -> range:
         return range(1 + self.warmup, 1 + self.warmup + self.runs)
+
+
+class Outcome(NamedTuple):
+    loss: float  # The mean over the target tokens.
+    norm: float | None  # Of the gradient.
 
 
 class Setup:
@@ -77,9 +84,13 @@ class PlainData:
     def __post_init__(self) -> None:
         self._loader = self.setup.loader(decoder="pillow")
 
+    def rows(self, step: int) -> list[Row]:
+        stage = self.setup.stage
+        return [self._loader.dataset[stage.mixture.row(position)] for position in stage.positions(step)]
+
     def examples(self, step: int) -> list[Example]:
-        loader, stage = self._loader, self.setup.stage
-        rows = ((position, loader.dataset[stage.mixture.row(position)]) for position in stage.positions(step))
+        loader = self._loader
+        rows = zip(self.setup.stage.positions(step), self.rows(step))
         omits = loader.omit_missing_images
         return [loader.example(row, position, -int(omits and not row.image), (1, 1)) for position, row in rows]
 
@@ -89,8 +100,7 @@ class PlainData:
         return steps[(len(steps) - 1) // 2]
 
     def batch(self, step: int) -> plain.Batch:
-        loader, stage, device = self._loader, self.setup.stage, self.setup.device
-        rows = [loader.dataset[stage.mixture.row(position)] for position in stage.positions(step)]
+        loader, device, rows = self._loader, self.setup.device, self.rows(step)
         examples, images = self.examples(step), Images(rows, PillowDecoder(loader.decoder.side, torch.device("cpu")))
         prompt_multiple, target_multiple = PADDING_MULTIPLES[device.type]
         prompts = plain.padded([example.prompt for example in examples], prompt_multiple)
@@ -103,37 +113,54 @@ class PlainData:
         return to_device(batch, device)
 
 
+def _loss_and_norm(model: plain.PlainOFA, batch: plain.Batch, smoothing: float) -> Outcome:
+    model.zero_grad()
+    tokens = int((batch.targets != plain.PAD).sum())
+    loss = 0.0
+    for first in range(0, len(batch.images), REFERENCE_SAMPLES_A_PASS):
+        rows = slice(first, first + REFERENCE_SAMPLES_A_PASS)
+        visible = None if batch.visible is None else batch.visible[rows]
+        chunk = plain.Batch(batch.images[rows], batch.prompts[rows], batch.targets[rows], visible)
+        part = model(chunk, smoothing) / tokens
+        loss += part.item()
+        if part.requires_grad:
+            part.backward()
+    squares = [p.grad.double().square().sum().item() for p in model.parameters() if p.grad is not None]
+    return Outcome(loss, sum(squares) ** 0.5 if squares else None)
+
+
+def _step_flops(data: PlainData, step: int) -> int:
+    """The least that the step needs: no padding, and one ResNet pass for all its black pictures."""
+    settings, vocabulary_size = data.setup.bundle.settings, data.setup.bundle.vocabulary.size
+    size, examples = settings.architecture, data.examples(step)
+    pictures = {row.image_key for row, example in zip(data.rows(step), examples) if example.image >= 0}
+    forward = len(pictures) * flops.resnet_flops(size, settings.image_size)
+    for example in examples:
+        source = len(example.prompt) + (settings.grid**2 if example.image >= 0 else 0)
+        forward += flops.encoder_flops(size, source)
+        forward += flops.decoder_flops(size, vocabulary_size, source, len(example.target))
+    return 3 * forward  # The backward pass has two products for each.
+
+
 def reference(job: Job) -> Result:
-    """The loss and gradient norm that every side must give on the median step, from the eager plain OFA in fp32."""
+    """What every side must give on the median step, from the eager plain OFA in fp32."""
     setup = Setup(job)
-    data, config, settings = PlainData(setup), setup.config, setup.bundle.settings
+    data, config = PlainData(setup), setup.config
+    peak_tflops = rates.best_tflops(setup.device, config.precision)
     step = data.median_step()
     batch = data.batch(step)
     torch.backends.cudnn.allow_tf32 = False
     model = plain.PlainOFA(setup.bundle.weights, setup.device, torch.float32)
     model.requires_grad_(not config.lora_rank)  # It has no adapters, so only the loss can be compared then.
-    model.encoder.embed_images.requires_grad_(not (config.lora_rank or config.freeze_resnet))
-    loss, tokens = 0.0, int((batch.targets != plain.PAD).sum())
-    for first in range(0, config.batch_size, REFERENCE_SAMPLES_A_PASS):
-        rows = slice(first, first + REFERENCE_SAMPLES_A_PASS)
-        visible = None if batch.visible is None else batch.visible[rows]
-        chunk = plain.Batch(batch.images[rows], batch.prompts[rows], batch.targets[rows], visible)
-        part = model(chunk, config.label_smoothing) / tokens
-        loss += part.item()
-        if part.requires_grad:
-            part.backward()
-    squares = [p.grad.double().square().sum().item() for p in model.parameters() if p.grad is not None]
-
-    def sample_flops(example: Example) -> int:
-        lengths = settings.image_size * (example.image >= 0), len(example.prompt), len(example.target)
-        return 3 * flops.forward_flops(settings.architecture, setup.bundle.vocabulary.size, *lengths)
-
+    trains_all = not (config.lora_rank or config.freeze_resnet)
+    model.encoder.embed_images.requires_grad_(trains_all)
+    negatives = batch._replace(images=batch.images.bitwise_not())
     return {
         "step": step,
-        "loss": loss,
-        "norm": sum(squares) ** 0.5 if squares else None,
-        "step_flops": sum(sample_flops(e) for timed in job.timed_steps for e in data.examples(timed)) / job.runs,
-        "peak_tflops": flops.peak_tflops(setup.device, DTYPES[config.precision]),
+        "outcomes": [_loss_and_norm(model, own, config.label_smoothing) for own in (batch, negatives)],
+        "step_flops": sum(_step_flops(data, timed) for timed in job.timed_steps) / job.runs if trains_all else None,
+        "peak_tflops": peak_tflops,
+        "precision": config.precision,
     }
 
 
@@ -170,10 +197,13 @@ class Ours:
         facts = StepFacts(step, len(data.places), data.tokens, self.config.lr, self.waits_s[-1], data.places, False)
         self._monitor.add(facts, self._update(data))
 
-    def step_without_dropout(self) -> Sequence[Tensor]:
+    def step_without_dropout(self, *, negatives: bool) -> Sequence[Tensor]:
         """Also without a graph, which would keep the dropout that it was captured with."""
         with CAPTURE_LOCK:  # The prefetching thread holds it while it uses the loader.
             self._checked = self._load(self._checked_step)
+        if negatives:
+            for batch in self._checked.batches:
+                batch.images.bitwise_not_()
         engine = self._engine
         graphs = engine.graphs if isinstance(engine, FlatEngine) else None
         self._use_graphs(None)
@@ -204,4 +234,5 @@ def baseline(setup: Setup, side: str, step: int) -> Baseline:
     kind = Stock if side == STOCK else TunedStock
     batch, weights = PlainData(setup).batch(step), setup.bundle.weights
     setup.bundle = replace(setup.bundle, weights={})
-    return kind(weights, batch, setup.config, compiled=setup.job.case.baselines == "compiled")
+    is_eager = side == TUNED_EAGER or setup.job.case.baselines == "eager"
+    return kind(weights, batch, setup.config, compiled=not is_eager)

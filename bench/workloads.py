@@ -1,8 +1,10 @@
 """Generated inputs for the benchmarks: weights, a tokenizer of OFA's size, JPEG photos, and rows of chosen lengths."""
 
-import io
 import math
-from collections.abc import Iterable, Mapping
+import tempfile
+import zlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from itertools import product
 from pathlib import Path
 from random import Random
@@ -12,15 +14,19 @@ import numpy as np
 import torch
 from PIL import Image
 
+from bench.plain.evaluation import read_pixels
 from mi_fast.model.architecture import SIZES, Settings
+from mi_fast.model.bundle import Bundle
 from mi_fast.model.folder import write_folder
+from mi_fast.model.layouts import to_fairseq
 from mi_fast.model.scratch import scratch_bundle
-from mi_fast.runtime.files import read_json, write_json
+from mi_fast.runtime.files import atomic, read_json, write_json
 from mi_fast.tokens.vocabulary import Vocabulary
 
 BART_TOKENS = 50_265
 PHOTO_SIZE = 640, 480
 DISTINCT_PHOTOS = 16
+CALIBRATION_PHOTOS, CALIBRATION_SIDE = 8, 192
 MOST_LISTED_OPTIONS = 4
 WORDS = ["".join(letters) for letters in product("bdfgklmnprst", "aeiou", "bdfgklmnprst", "aeiou")]
 """Each is one token, so a text's length in tokens is known."""
@@ -44,31 +50,66 @@ def make_vocabulary(folder: Path) -> Vocabulary:
     return Vocabulary.read(folder, Settings.codes, Settings.bins)
 
 
+@contextmanager
+def work_folder(cache: Path | None) -> Iterator[Path]:
+    """Where the inputs are made: a temporary folder, or a lasting one that belongs to this version of them."""
+    if cache is None:
+        with tempfile.TemporaryDirectory(prefix="mi-fast-bench-") as folder:
+            yield Path(folder)
+        return
+    folder_in_cache = cache.absolute() / f"inputs-{fingerprint(__file__)}"
+    folder_in_cache.mkdir(parents=True, exist_ok=True)
+    yield folder_in_cache
+
+
+def fingerprint(*sources: str | Path) -> str:
+    """Of source files, to name what they make: a change to one of them must not find its old result."""
+    return f"{zlib.crc32(b''.join(Path(source).read_bytes() for source in sources)):08x}"
+
+
+def calibrate(bundle: Bundle, photo_paths: Sequence[str], side: int) -> None:
+    """Sets BatchNorm's statistics to those of the photos. Without that, a deep ResNet's features overflow."""
+    pixels = torch.from_numpy(np.stack([read_pixels(path, side) for path in photo_paths]))
+    model = bundle.build()
+    model.resnet.calibrate(pixels)
+    calibrated = to_fairseq(model.state_dict(), bundle.vocabulary.size)
+    bundle.weights.update({name: tensor for name, tensor in calibrated.items() if ".running_" in name})
+
+
 def model_folder(root: Path, size: str) -> Path:
     """Random weights, written on the first call. None is left at 0 or 1, where a fault could hide."""
     folder = root / size
-    if not folder.exists():
-        bundle = scratch_bundle(Settings(SIZES[size]), make_vocabulary(root / "tokenizer"), seed=0)
-        generator = torch.Generator().manual_seed(0)
-        for name, weight in bundle.weights.items():
-            if weight.ndim == 1 or "rel_pos_table" in name:
-                weight += 0.05 * torch.randn(weight.shape, generator=generator)
-        # With gains of one sign, the tied embedding would answer every token with itself, whatever the prompt.
-        bundle.weights["decoder.layer_norm.weight"][::2] *= -1
-        write_folder(bundle, folder)
+    if folder.exists():
+        return folder
+    bundle = scratch_bundle(Settings(SIZES[size]), make_vocabulary(root / "tokenizer"), seed=0)
+    generator = torch.Generator().manual_seed(0)
+    for name, weight in bundle.weights.items():
+        if weight.ndim == 1 or "rel_pos_table" in name:
+            weight += 0.05 * torch.randn(weight.shape, generator=generator)
+    # With gains of one sign, the tied embedding would answer every token with itself, whatever the prompt.
+    bundle.weights["decoder.layer_norm.weight"][::2] *= -1
+    calibrate(bundle, photos(root, CALIBRATION_PHOTOS), CALIBRATION_SIDE)
+    with atomic(folder) as partial:
+        write_folder(bundle, partial)
     return folder
 
 
-def _jpeg(seed: int) -> bytes:
-    """Noise at every scale, which compresses about as well as a COCO photo."""
-    random, (width, height) = np.random.default_rng(seed), PHOTO_SIZE
+def noise_pixels(random: np.random.Generator) -> np.ndarray:
+    """Noise at every scale, which compresses about as well as a COCO photo. Floats from 0 to 255."""
+    width, height = PHOTO_SIZE
     pixels = np.zeros((height, width, 3), np.float32)
     for cell, weight in ((80, 0.5), (16, 0.25), (4, 0.15), (1, 0.1)):
         noise = Image.fromarray(random.integers(256, size=(height // cell, width // cell, 3), dtype=np.uint8))
         pixels += weight * np.asarray(noise.resize(PHOTO_SIZE, Image.Resampling.BILINEAR))
-    file = io.BytesIO()
-    Image.fromarray(pixels.astype(np.uint8)).save(file, "JPEG", quality=95)
-    return file.getvalue()
+    return pixels
+
+
+def _write_photo(path: Path, seed: int) -> None:
+    random = np.random.default_rng(seed)
+    tint = random.uniform(-60, 60, size=3)  # So that photos differ as a whole, and not only patch by patch.
+    pixels = (noise_pixels(random) + tint).clip(0, 255).astype(np.uint8)
+    with atomic(path) as partial:
+        Image.fromarray(pixels).save(partial, "JPEG", quality=95)
 
 
 def photos(root: Path, count: int) -> list[str]:
@@ -76,10 +117,12 @@ def photos(root: Path, count: int) -> list[str]:
     paths = [root / "photos" / f"{index}.jpg" for index in range(count)]
     (root / "photos").mkdir(parents=True, exist_ok=True)
     for index, path in enumerate(paths):
-        if not path.exists():
-            path.write_bytes(_jpeg(index)) if index < DISTINCT_PHOTOS else path.hardlink_to(
-                paths[index % DISTINCT_PHOTOS]
-            )
+        if path.exists():
+            continue
+        if index < DISTINCT_PHOTOS:
+            _write_photo(path, seed=index)
+        else:
+            path.hardlink_to(paths[index % DISTINCT_PHOTOS])
     return [str(path.absolute()) for path in paths]
 
 

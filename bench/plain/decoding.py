@@ -27,8 +27,7 @@ def greedy(model: PlainOFA, memory: Memory, sources: Sequence[KeysValues], max_t
     steps = []
     for step in range(max_tokens + 1):
         position = torch.full((1,), step, device=keys.device)
-        hidden = model.decoder.step(model.encoder.embed_tokens(token), context, caches, position)
-        logprobs = model.logits(hidden[:, 0]).log_softmax(1)
+        logprobs = model.next_logprobs(token, context, caches, position)
         logprobs[:, PAD : EOS + (step == 0)].fill_(-torch.inf)
         if step == max_tokens:
             logprobs[:, :EOS].fill_(-torch.inf)
@@ -40,16 +39,11 @@ def greedy(model: PlainOFA, memory: Memory, sources: Sequence[KeysValues], max_t
     return Generated(*(torch.cat(column, 1) for column in zip(*steps)))
 
 
-def score_options(model: PlainOFA, memory: Memory, options: Tensor, sources: Sequence[KeysValues] = ()) -> Tensor:
-    """Teacher-forces options [batch, count, length] on a repeated encoder output, or on its repeated projections."""
+def score_options(model: PlainOFA, memory: Memory, sources: Sequence[KeysValues], options: Tensor) -> Tensor:
+    """Teacher-forces options [batch, count, length]. A sample's options share its projected encoder output."""
     batch, count, length = options.shape
-
-    def repeated(tensor: Tensor) -> Tensor:
-        return tensor[:, None].expand(-1, count, *tensor.shape[1:]).flatten(0, 1)
-
-    states = memory.states if sources else repeated(memory.states).contiguous()
-    wide = Memory(states, memory.positions, None if memory.visible is None else repeated(memory.visible))
-    context = model.decoder.context(wide, length, [(repeated(keys), repeated(values)) for keys, values in sources])
-    targets = options.flatten(0, 1)
-    logprobs = model.logits(model.teacher_force(context, targets)).log_softmax(2).gather(2, targets[:, :, None])
-    return logprobs[:, :, 0].masked_fill(targets == PAD, 0).sum(1).view(batch, count)
+    context = model.decoder.context(memory, length, sources)
+    context = context._replace(cross_bias=context.cross_bias.repeat(1, count, 1))
+    hidden = model.teacher_force(context, options.flatten(0, 1))
+    logprobs = model.token_logprobs(hidden.flatten(0, 1), options.flatten()).view(batch, count, length)
+    return logprobs.masked_fill(options == PAD, 0).sum(2)

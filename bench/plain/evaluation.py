@@ -1,24 +1,35 @@
-"""The loop that a competent user would write around the plain OFA to answer rows."""
+"""The loop that a competent user would write around the plain OFA to answer rows.
 
+Pictures are decoded in threads, ahead of the model. A row's instructions share one ResNet pass. The search and the
+options share one encoder pass and one projection of its output. Attention biases are built once for each length.
+"""
+
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor
 
 from bench import timing
 from bench.plain.decoding import greedy, score_options
-from bench.plain.ofa import EOS, PAD, PlainOFA, padded
+from bench.plain.layers import KeysValues
+from bench.plain.ofa import EOS, PAD, Memory, PlainOFA, padded
 
-COMPILED_PADDING = 16  # Prompts are padded to a multiple of this, so that few shapes need compiling.
+PROMPTS_PER_BATCH = {"cuda": 80, "cpu": 10}
+OPTION_TOKENS_PER_PASS = {"cuda": 8192, "cpu": 256}
+FEW_OPTIONS = 16  # More are scored one prompt at a time, in groups of one length.
+GRAPHED_PADDING = 16  # Under CUDA graphs, prompts are padded to a multiple of this, so that shapes recur.
 
 
 class Question(NamedTuple):
     image: str
-    prompts: Sequence[Sequence[int]]  # One for each instruction.
+    prompts: Sequence[Sequence[int]]  # One for each instruction. Equally many in all questions.
     options: Sequence[Sequence[int]]  # Equally many in all questions.
 
 
@@ -29,14 +40,28 @@ class Reply(NamedTuple):
     margins: Sequence[float] = ()
 
 
+def read_pixels(path: str, side: int) -> np.ndarray:
+    with Image.open(path) as image:
+        return np.array(image.convert("RGB").resize((side, side), Image.Resampling.BICUBIC))
+
+
 def replayed(function: Callable[..., Any], device: torch.device) -> Callable[..., Any]:
     """`function` of tensors, from a CUDA graph for each shape. The next call overwrites the result."""
     graphs: dict[tuple[torch.Size, ...], tuple[list[Tensor], list[Any], Callable[[], object]]] = {}
 
+    def capture(tensors: Sequence[Tensor]) -> tuple[list[Tensor], list[Any], Callable[[], object]]:
+        inputs = [tensor.clone() for tensor in tensors]
+        result = [None]
+
+        def work() -> None:
+            result[0] = function(*inputs)
+
+        return inputs, result, timing.graphed(work, device)
+
     def call(*tensors: Tensor) -> Any:
-        if (shapes := tuple(tensor.shape for tensor in tensors)) not in graphs:
-            fixed, held = [tensor.clone() for tensor in tensors], [None]
-            graphs[shapes] = fixed, held, timing.graphed(lambda: held.__setitem__(0, function(*fixed)), device)
+        shapes = tuple(tensor.shape for tensor in tensors)
+        if shapes not in graphs:
+            graphs[shapes] = capture(tensors)
         inputs, result, replay = graphs[shapes]
         for target, tensor in zip(inputs, tensors):
             target.copy_(tensor)
@@ -47,58 +72,89 @@ def replayed(function: Callable[..., Any], device: torch.device) -> Callable[...
 
 
 class PlainLoop:
-    """Pictures are decoded once, in threads, ahead of the model. One encoder pass serves the search and the options.
+    """Generates answers of up to `max_tokens`, unless that is 0, and scores the options of questions that have any."""
 
-    Each instruction is a call of the whole model, unless `shares_features` lets a row's instructions share the ResNet.
-    """
-
-    def __init__(
-        self, model: PlainOFA, side: int, batch: int, max_tokens: int, *, compiled: bool, shares_features: bool = False
-    ) -> None:
-        self._model, self._side, self._batch, self._max_tokens = model, side, batch, max_tokens
-        self._device, self._shares_features = model.encoder.embed_tokens.weight.device, shares_features
-        self._padding, self._threads = COMPILED_PADDING if compiled else 1, ThreadPoolExecutor()
+    def __init__(self, model: PlainOFA, side: int, max_tokens: int, *, compiled: bool) -> None:
+        self._model = model
+        self._side = side
+        self._max_tokens = max_tokens
+        self._device = model.encoder.embed_tokens.weight.device
+        self._threads = ThreadPoolExecutor()
+        self._layout = cache(model.encoder.layout)
+        self._padding = 1
         self._resnet: Callable[[Tensor], Tensor] = model.encoder.embed_images
         self._answer: Callable[..., tuple[Tensor, ...]] = self._answer_batch
         if compiled:
-            model.compile_layers()
-            self._resnet, self._answer = replayed(self._resnet, self._device), replayed(self._answer, self._device)
-
-    def _pixels(self, path: str) -> np.ndarray:
-        with Image.open(path) as image:
-            return np.asarray(image.convert("RGB").resize((self._side, self._side), Image.Resampling.BICUBIC))
-
-    def images(self, questions: Sequence[Question]) -> Iterator[Tensor]:
-        pictures = self._threads.map(self._pixels, [question.image for question in questions])
-        for first in range(0, len(questions), self._batch):
-            chosen = [next(pictures) for _ in questions[first : first + self._batch]]
-            yield torch.from_numpy(np.stack(chosen)).to(self._device)
-
-    def _answer_batch(self, features: Tensor, prompts: Tensor, options: Tensor) -> tuple[Tensor, ...]:
-        visible = torch.nn.functional.pad(prompts != PAD, (features.shape[1], 0), value=True)
-        memory = self._model.encoder(features, prompts, visible if len(prompts) > 1 or self._padding > 1 else None)
-        sources = self._model.decoder.project(memory)
-        scores = score_options(self._model, memory, options, sources) if options.numel() else options.flatten(1)
-        return *greedy(self._model, memory, sources, self._max_tokens), scores
+            model.compile_for_inference()
+        if compiled and self._device.type == "cuda":
+            self._padding = GRAPHED_PADDING
+            self._resnet = replayed(self._resnet, self._device)
+            self._answer = replayed(self._answer, self._device)
 
     @torch.inference_mode()
     def answer(self, questions: Sequence[Question]) -> list[Reply]:
         """By question, then by instruction."""
+        instructions = len(questions[0].prompts)
+        has_many_options = len(questions[0].options) > FEW_OPTIONS
+        at_once = 1 if has_many_options else max(PROMPTS_PER_BATCH[self._device.type] // instructions, 1)
         replies: list[Reply] = []
-        for first, images in zip(range(0, len(questions), self._batch), self.images(questions)):
-            batch = questions[first : first + self._batch]
-            listed = [option for question in batch for option in question.options]
-            options = padded(listed).unflatten(0, (len(batch), -1)) if listed else torch.empty(len(batch), 0, 0)
-            options = options.to(self._device)
-            shared = self._resnet(images) if self._shares_features else None
-            by_instruction = []
-            for prompts in zip(*(question.prompts for question in batch)):
-                ids = padded(prompts, self._padding).to(self._device)
-                outputs = self._answer(self._resnet(images) if shared is None else shared, ids, options)
-                by_instruction.append([_reply(*fields) for fields in zip(*(output.tolist() for output in outputs))])
-            replies += (reply for own in zip(*by_instruction) for reply in own)
+        for batch, images in self._batches(questions, at_once):
+            features = self._resnet(images).repeat_interleave(instructions, 0)
+            prompts = padded([prompt for question in batch for prompt in question.prompts], self._padding)
+            prompts = prompts.to(self._device)
+            if has_many_options:
+                outputs = self._rank_many(features, prompts, batch[0].options)
+            else:
+                options = _padded_options(batch).repeat_interleave(instructions, 0)
+                outputs = self._answer(features, prompts, options.to(self._device))
+            replies += (_reply(*fields) for fields in zip(*(output.tolist() for output in outputs)))
         return replies
+
+    def _batches(self, questions: Sequence[Question], at_once: int) -> Iterator[tuple[Sequence[Question], Tensor]]:
+        pictures = self._threads.map(lambda question: read_pixels(question.image, self._side), questions)
+        for first in range(0, len(questions), at_once):
+            batch = questions[first : first + at_once]
+            pixels = np.stack([next(pictures) for _ in batch])
+            yield batch, torch.from_numpy(pixels).to(self._device)
+
+    def _encode(self, features: Tensor, prompts: Tensor) -> tuple[Memory, list[KeysValues]]:
+        patches = features.shape[1]
+        may_be_padded = len(prompts) > 1 or self._padding > 1
+        visible = F.pad(prompts != PAD, (patches, 0), value=True) if may_be_padded else None
+        memory = self._model.encoder(features, prompts, visible, self._layout(patches, prompts.shape[1]))
+        return memory, self._model.decoder.project(memory)
+
+    def _generate(self, memory: Memory, sources: list[KeysValues]) -> tuple[Tensor, ...]:
+        if self._max_tokens:
+            return greedy(self._model, memory, sources, self._max_tokens)
+        nothing = memory.states.new_zeros(len(memory.states), 0)
+        return nothing, nothing, nothing
+
+    def _answer_batch(self, features: Tensor, prompts: Tensor, options: Tensor) -> tuple[Tensor, ...]:
+        memory, sources = self._encode(features, prompts)
+        scores = score_options(self._model, memory, sources, options) if options.numel() else options.flatten(1)
+        return *self._generate(memory, sources), scores
+
+    def _rank_many(self, features: Tensor, prompts: Tensor, options: Sequence[Sequence[int]]) -> tuple[Tensor, ...]:
+        memory, sources = self._encode(features, prompts)
+        by_length = defaultdict(list)
+        for index, option in enumerate(options):
+            by_length[len(option)].append(index)
+        scores = torch.empty(len(prompts), len(options), device=self._device)
+        for length, indices in by_length.items():
+            at_once = max(OPTION_TOKENS_PER_PASS[self._device.type] // (length * len(prompts)), 1)
+            tokens = torch.tensor([options[index] for index in indices], device=self._device)
+            chunks = (chunk.expand(len(prompts), -1, -1) for chunk in tokens.split(at_once))
+            scores[:, indices] = torch.cat([score_options(self._model, memory, sources, chunk) for chunk in chunks], 1)
+        return *self._generate(memory, sources), scores
+
+
+def _padded_options(questions: Sequence[Question]) -> Tensor:
+    """[questions, options, length]."""
+    listed = [option for question in questions for option in question.options]
+    return padded(listed).unflatten(0, (len(questions), -1)) if listed else torch.empty(len(questions), 0, 0)
 
 
 def _reply(tokens: list[int], logprobs: list[float], margins: list[float], option_logprobs: list[float]) -> Reply:
-    return Reply(tokens[: tokens.index(EOS) + 1], sum(logprobs), option_logprobs, margins)
+    ended = tokens[: tokens.index(EOS) + 1] if tokens else []
+    return Reply(ended, sum(logprobs), option_logprobs, margins)

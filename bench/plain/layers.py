@@ -110,5 +110,7 @@ class DecoderLayer(Layer):
             own = cache[0].index_copy_(2, positions, own[0]), cache[1].index_copy_(2, positions, own[1])
         x = x + self.drop(self.self_attn_ln(self.self_attn(normed, own, bias, None)))
         projected = self.encoder_attn.keys_values(source) if isinstance(source, Tensor) else source
-        attended = self.encoder_attn(self.encoder_attn_layer_norm(x), projected, cross_bias, source_mask)
+        # The options of one sample lie together in the batch, and attend to its keys as one long sequence.
+        queries = self.encoder_attn_layer_norm(x).reshape(len(projected[0]), -1, x.shape[2])
+        attended = self.encoder_attn(queries, projected, cross_bias, source_mask).view_as(x)
         return self.feed_forward(x + self.drop(self.cross_attn_ln(attended)))

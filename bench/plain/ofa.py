@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import torch
+import torch._inductor.config
 import torch.nn.functional as F
 from torch import Tensor, nn
 
@@ -30,6 +31,13 @@ class Memory(NamedTuple):
     states: Tensor  # [batch, patches + length, width]
     positions: Tensor
     visible: Tensor | None
+
+
+class Layout(NamedTuple):
+    """The part of the encoder's work that depends only on the weights and the lengths."""
+
+    positions: Tensor
+    biases: list[Tensor]  # One for each layer.
 
 
 def padded(sequences: Sequence[Sequence[int]], multiple: int = 1) -> Tensor:
@@ -93,14 +101,9 @@ class Encoder(Stack):
         self.image_rel_pos_table_list = nn.ModuleList(nn.Embedding(IMAGE_BUCKETS, heads) for _ in range(depth))
         self.block_mask: Mask = None  # FlexAttention's form of `visible`, built ahead.
 
-    def forward(self, features: Tensor, prompts: Tensor, visible: Tensor | None) -> Memory:
-        """`features` come from `embed_images`."""
-        patches, length = features.shape[1], prompts.shape[1]
-        text_type, image_type = self.type_embedding.weight
-        image = self.patch_layernorm_embedding(self.image_proj(features) + image_type)
-        x = self.drop(torch.cat([image, self.layernorm_embedding(self.embed_tokens(prompts) + text_type)], 1))
-
-        cell, grid = torch.arange(patches, device=x.device), math.isqrt(patches)
+    def layout(self, patches: int, length: int) -> Layout:
+        cell = torch.arange(patches, device=self.token_rp_bucket.device)
+        grid = math.isqrt(patches)
         row, column = cell // grid, cell % grid
         image_positions = self.image_pos_ln(self.embed_image_positions(row * MAX_GRID + column + 1))
         positions = torch.cat([image_positions, self.text_positions(length)])
@@ -108,9 +111,23 @@ class Encoder(Stack):
         dy, dx = (axis[:, None] - axis + MAX_GRID - 1 for axis in (row, column))
         image_buckets = dy * (2 * MAX_GRID - 1) + dx
 
-        for layer, table, text in zip(self.layers, self.image_rel_pos_table_list, self.text_biases(length)):
-            rows = F.pad(table(image_buckets).permute(2, 0, 1), (0, length)), F.pad(text, (patches, 0))
-            bias = (absolute + torch.cat(rows, 1)).contiguous()
+        biases = []
+        for table, text in zip(self.image_rel_pos_table_list, self.text_biases(length)):
+            image_rows = F.pad(table(image_buckets).permute(2, 0, 1), (0, length))
+            text_rows = F.pad(text, (patches, 0))
+            biases.append((absolute + torch.cat([image_rows, text_rows], 1)).contiguous())
+        return Layout(positions, biases)
+
+    def forward(
+        self, features: Tensor, prompts: Tensor, visible: Tensor | None, layout: Layout | None = None
+    ) -> Memory:
+        """`features` come from `embed_images`. In inference, the caller keeps the `layout` of each shape."""
+        positions, biases = layout or self.layout(features.shape[1], prompts.shape[1])
+        text_type, image_type = self.type_embedding.weight
+        image = self.patch_layernorm_embedding(self.image_proj(features) + image_type)
+        text = self.layernorm_embedding(self.embed_tokens(prompts) + text_type)
+        x = self.drop(torch.cat([image, text], 1))
+        for layer, bias in zip(self.layers, biases):
             x = layer(x, bias, visible if self.block_mask is None else self.block_mask)
         return Memory(self.layer_norm(x), positions, visible)
 
@@ -192,6 +209,23 @@ class PlainOFA(nn.Module):
         for owner, method in ((self.encoder.embed_images, "stem"), (self, "loss")):
             setattr(owner, method, torch.compile(getattr(owner, method), dynamic=False, fullgraph=True))
 
+    def compile_for_inference(self) -> None:
+        """On a CPU the weights become constants, so that the compiler folds BatchNorm and packs them for oneDNN."""
+        self.token_logprobs = torch.compile(self.token_logprobs, dynamic=True, fullgraph=True)  # type: ignore[method-assign]
+        if self.encoder.embed_tokens.weight.is_cuda:
+            self.compile_layers()
+            return
+        torch._dynamo.config.recompile_limit = 64
+        parts = (
+            (self.encoder.embed_images, "forward"),
+            (self.encoder, "forward"),
+            (self.decoder, "project"),
+            (self, "next_logprobs"),
+        )
+        for owner, method in parts:
+            compiled = torch.compile(getattr(owner, method), dynamic=False, fullgraph=True)
+            setattr(owner, method, torch._inductor.config.patch(freezing=True)(compiled))
+
     def set_dropout(self, rate: float) -> None:
         for module in self.modules():
             if isinstance(module, Dropout):
@@ -205,6 +239,14 @@ class PlainOFA(nn.Module):
 
     def logits(self, hidden: Tensor) -> Tensor:
         return F.linear(hidden, self.encoder.embed_tokens.weight).float()
+
+    def token_logprobs(self, hidden: Tensor, tokens: Tensor) -> Tensor:
+        """hidden: [rows, width]; tokens and the result: [rows]."""
+        return self.logits(hidden).log_softmax(1).gather(1, tokens[:, None])[:, 0]
+
+    def next_logprobs(self, token: Tensor, context: Context, caches: Sequence[KeysValues], position: Tensor) -> Tensor:
+        hidden = self.decoder.step(self.encoder.embed_tokens(token), context, caches, position)
+        return self.logits(hidden[:, 0]).log_softmax(1)
 
     def loss(self, hidden: Tensor, targets: Tensor, smoothing: float) -> Tensor:
         logits = self.logits(hidden).flatten(0, 1)

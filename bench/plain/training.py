@@ -47,10 +47,15 @@ class Baseline(ABC):
     def step(self) -> tuple[Tensor, Tensor]:
         """One update. Returns the mean loss and the gradient's norm."""
 
-    def step_without_dropout(self) -> tuple[Tensor, Tensor]:
+    def step_without_dropout(self, *, negatives: bool) -> tuple[Tensor, Tensor]:
+        """The pictures are changed in place, where a graph reads them."""
+        photos = self.batch.images.clone()
+        if negatives:
+            self.batch.images.bitwise_not_()
         self.model.set_dropout(0)
         outcome = self.step()
         self.model.set_dropout(self.config.dropout)
+        self.batch.images.copy_(photos)
         return outcome
 
 

@@ -76,8 +76,7 @@ def test_search_and_option_scores_match_teacher_forcing(model):
 
     options = padded([option for own in tokens.tolist() for option in (own, own[:2])]).unflatten(0, (-1, 2))
     wanted = torch.stack([logprobs.sum(1), logprobs[:, :2].sum(1)], 1)
-    for projected in ((), sources):
-        torch.testing.assert_close(score_options(model, memory, options, projected), wanted, atol=1e-4, rtol=0)
+    torch.testing.assert_close(score_options(model, memory, sources, options), wanted, atol=1e-4, rtol=0)
 
 
 def test_the_flop_formula_counts_what_a_further_sample_costs(model):
@@ -87,4 +86,6 @@ def test_the_flop_formula_counts_what_a_further_sample_costs(model):
             model(Batch(images, ids, ids[:, :5], None), 0.1)
         return counter.get_total_flops()
 
-    assert flops.forward_flops(SIZES["tiny"], 59457, 64, 20, 5) == counted(2) - counted(1)
+    size, source = SIZES["tiny"], 16 + 20
+    encoding = flops.resnet_flops(size, 64) + flops.encoder_flops(size, source)
+    assert encoding + flops.decoder_flops(size, 59457, source, 5, may_absorb=False) == counted(2) - counted(1)

@@ -4,11 +4,26 @@ import json
 import os
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
+import torch
 
-from bench import data, decode, decode_cases, reporting, train, train_cases, train_measure
-from bench.plain.evaluation import Reply
+from bench import (
+    data,
+    decode,
+    decode_cases,
+    decode_measure,
+    rates,
+    reporting,
+    train,
+    train_cases,
+    train_measure,
+    workloads,
+)
+from bench.plain.evaluation import Reply, read_pixels
+from bench.train_sides import Outcome
+from mi_fast.model.sources import read_model
 from mi_fast.runtime.errors import UserError
 
 
@@ -35,7 +50,8 @@ def docs(tmp_path, monkeypatch):
 def test_all_sides_of_a_training_case_agree_and_reach_the_docs(monkeypatch, docs, tmp_path):
     case, output = "nano/32/2 lengths=ragged baselines=eager", tmp_path / "train.json"
     run_main(monkeypatch, train, "--case", case, "--runs", 1, "--json", output, "--update-docs")
-    rows = rows_of(output)
+    *rows, products = rows_of(output)
+    assert products["side"] == rates.PRODUCTS
     assert [row["side"] for row in rows] == list(train_cases.SIDES)
     assert all(row["samples_per_s"] > 0 and row["activation_mb"] > 0 for row in rows)
     assert f"| {case} | tuned stock |" in docs.read_text()
@@ -50,10 +66,11 @@ def test_the_fp8_curve_differs_from_the_plain_one_only_by_rounding(monkeypatch, 
 
 
 def test_every_kind_of_decoding_case_agrees_with_the_plain_model(monkeypatch, tmp_path):
-    cases = [f"{kind} nano/32/{5 if kind == 'many-options' else 1}" for kind in decode.KINDS]
+    cases = [f"{kind} nano/32/{20 if kind == 'many-options' else 1}" for kind in decode_cases.KINDS]
+    cases.remove("encoder nano/32/1")
     run_main(monkeypatch, decode, "--case", *cases, "--runs", 1, "--json", tmp_path / "decode.json")
     rows = rows_of(tmp_path / "decode.json")
-    assert all(sum(row["case"] == case and row["median_ms"] > 0 for row in rows) >= 2 for case in cases)
+    assert all(sum(row["case"] == case and row["median_ms"] > 0 for row in rows) >= 3 for case in cases)
 
 
 def test_the_data_benchmark_opens_every_row(monkeypatch, tmp_path):
@@ -64,15 +81,35 @@ def test_the_data_benchmark_opens_every_row(monkeypatch, tmp_path):
 
 @pytest.mark.parametrize(("loss", "norm"), [(11.1, 2.0), (11.0, 2.4), (float("nan"), 2.0), (11.0, float("nan"))])
 def test_a_wrong_step_is_not_timed(loss, norm):
-    assert train_measure.disagreement(11.001, 2.01, {"loss": 11.0, "norm": 2.0}, "bf16") is None
-    assert train_measure.disagreement(loss, norm, {"loss": 11.0, "norm": 2.0}, "bf16")
+    expected = [Outcome(11.0, 2.0), Outcome(10.99, 2.0)]
+    assert train_measure.disagreement([Outcome(11.001, 2.01), expected[1]], expected, "bf16") is None
+    assert train_measure.disagreement([Outcome(loss, norm), expected[1]], expected, "bf16")
+    assert train_measure.disagreement([expected[0], Outcome(loss, norm)], expected, "bf16")
+
+
+def test_a_side_that_ignores_its_photos_is_not_timed():
+    expected = [Outcome(11.0, 2.0), Outcome(10.99, 2.0)]
+    assert "same loss" in train_measure.disagreement([expected[0]] * 2, expected, "bf16")
+    reply = Reply([7, 2], -9.0, [-1.0, -2.0])
+    assert decode_measure.blindness([reply], [reply])
+    assert decode_measure.blindness([reply], [reply._replace(option_logprobs=[-1.0, -2.1])]) is None
+
+
+def test_a_resnet_as_deep_as_ofa_larges_gives_features_that_fit_fp16_and_tell_photos_apart(monkeypatch, tmp_path):
+    sizes = workloads.SIZES
+    monkeypatch.setitem(sizes, "deep", replace(sizes["pico"], resnet_blocks=sizes["large"].resnet_blocks))
+    resnet = read_model(str(workloads.model_folder(tmp_path, "deep"))).build().resnet.eval()
+    with torch.no_grad():
+        first, second = (resnet(torch.from_numpy(read_pixels(p, 384))[None]) for p in workloads.photos(tmp_path, 2))
+    assert first.abs().max() < 1000
+    assert (first - second).norm() > 0.2 * first.norm()
 
 
 def test_answers_may_part_only_at_a_tie():
     wanted = Reply([7, 8, 2], -9.0, [-1.0, -2.0], margins=[1.0, 0.001, 1.0])
 
     def fault(**changes):
-        return decode_cases.disagreement([wanted._replace(**changes)], [wanted], tolerance=0.01)
+        return decode_measure.disagreement([wanted._replace(**changes)], [wanted], tolerance=0.01)
 
     assert fault(tokens=[7, 9, 2], logprob=-5.0) is None
     assert fault(tokens=[6, 8, 2])
@@ -97,9 +134,9 @@ def write_gpu_results(path, case, times):
 
 
 def test_stored_results_are_joined_compared_and_judged(monkeypatch, capsys, tmp_path):
-    first = write_gpu_results(tmp_path / "first.json", train_cases.BATCH_32, [10, 40, 25])
-    second = write_gpu_results(tmp_path / "second.json", train_cases.BATCH_8, [10, 40, 15])
-    earlier = write_gpu_results(tmp_path / "earlier.json", train_cases.BATCH_8, [20, 40, 15])
+    first = write_gpu_results(tmp_path / "first.json", train_cases.BATCH_32, [10, 25, 40])
+    second = write_gpu_results(tmp_path / "second.json", train_cases.BATCH_8, [10, 15, 40])
+    earlier = write_gpu_results(tmp_path / "earlier.json", train_cases.BATCH_8, [20, 15, 40])
     run_main(monkeypatch, train, "--load", first, second, "--compare", earlier)
     lines = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
     assert "Batch 32: tuned stock's time / ours at least 2 2.50 met" in lines
