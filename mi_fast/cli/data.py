@@ -75,16 +75,30 @@ def check(
     instructions: options.Instructions = None,
     model: Annotated[str | None, Option(help="Use this model's tokenizer and templates.")] = None,
     no_targets: Annotated[bool, Option("--no-targets", help="The rows are for predict, and need no target.")] = False,
+    lists_all: Annotated[bool, Option("--all", help="List every fault, not each kind once.")] = False,
 ) -> None:
     """Find every bad row and image, and describe the data."""
-    from mi_fast.data.check import check_data
+    from mi_fast.data.check import ModelFacts, check_data
     from mi_fast.data.splits import find_splits
 
     splits = find_splits(data)
+    facts = None
     if model:
         from mi_fast.model.sources import read_model
 
         bundle = read_model(model)
-        check_data(data, splits, instructions, image_root, not no_targets, bundle.vocabulary, bundle.instructions)
-    else:
-        check_data(data, splits, instructions, image_root, not no_targets)
+        facts = ModelFacts(
+            vocabulary=bundle.vocabulary,
+            instructions=bundle.instructions,
+            task_names=bundle.settings.prompt_mode == "task_name",
+            codes_per_picture=bundle.settings.code_grid**2 if bundle.vocabulary.codes else 0,
+        )
+    check_data(
+        data,
+        splits,
+        instructions=instructions,
+        image_root=image_root,
+        model=facts,
+        needs_target=not no_targets,
+        lists_all=lists_all,
+    )

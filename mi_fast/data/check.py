@@ -1,29 +1,47 @@
-"""Finds every bad row and image, and describes the data."""
+"""Finds every row and image that another command would refuse, and describes the data."""
 
-import hashlib
-from array import array
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+import shutil
+import sys
+import textwrap
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from mi_fast.data.dataset import Dataset, open_dataset
 from mi_fast.data.formats import Report
-from mi_fast.data.pictures import ImageError, decode_picture, open_picture
-from mi_fast.data.rows import ImageKey, Row
-from mi_fast.runtime.console import print_table, progress
-from mi_fast.runtime.errors import UserError, brief, located
-from mi_fast.tokens.boxes import BinGrid, Size
-from mi_fast.tokens.codec import Codec, prompt_pieces, text_runs
+from mi_fast.data.picture_survey import PictureSurvey
+from mi_fast.data.rows import MAX_INSTRUCTIONS, Row
+from mi_fast.data.task_statistics import TaskStatistics
+from mi_fast.data.usable import NO_PICTURE, encode_fully
+from mi_fast.runtime.console import progress, show
+from mi_fast.runtime.errors import UserError, counted, located, printable, readable
+from mi_fast.runtime.repeats import Repeats
+from mi_fast.tokens.boxes import BinGrid
+from mi_fast.tokens.codec import MAX_TEXT_TOKENS, Codec, prompt_pieces, text_runs
 from mi_fast.tokens.vocabulary import Vocabulary
 
 _ROWS_AT_ONCE = 256
-_MAX_LABELS = 10_000  # More different targets than this are no labels.
-_BPE_ROWS, _BPE_CHARS, _BPE_SIZE, _BINS = 20_000, 4096, 50_000, 1000
+_TRAINING_SPLITS = ("train", "text_train")
+_BPE_ROWS = 20_000
+_BPE_CHARS = 4096
+_BPE_SIZE = 50_000
+_BINS = 1000
+_BYTES_PER_CHARACTER = 4  # At most, and each token holds a byte at least.
+_MAX_COLUMNS = 120
+
+
+@dataclass(frozen=True)
+class ModelFacts:
+    """What a model adds to the rules for its rows."""
+
+    vocabulary: Vocabulary
+    instructions: Mapping[str, Sequence[str]]
+    task_names: bool
+    codes_per_picture: int  # 0 if it has no image codes.
 
 
 def row_texts(row: Row, number: int) -> list[str]:
@@ -33,88 +51,6 @@ def row_texts(row: Row, number: int) -> list[str]:
     return [run[:_BPE_CHARS] for run in runs if isinstance(run, str)]
 
 
-def encode_fully(row: Row, codec: Codec, size: Size) -> tuple[int, int]:
-    """Raises what any use of the row would. Returns the longest prompt's length and the target's."""
-    with located(row.place):
-        longest = max(len(codec.prompt(template, row.fields, row.options, size)) for template in row.templates)
-        for value in (*row.options, *row.references[1:]):
-            if value.kind != "text":
-                codec.answer(value, size)
-        return longest, len(codec.target(row.target, size)) if row.target else 0
-
-
-@dataclass
-class TaskStatistics:
-    prompt_tokens: array = field(default_factory=lambda: array("H"))
-    target_tokens: array = field(default_factory=lambda: array("H"))
-    digests: array = field(default_factory=lambda: array("q"))
-    labels: Counter[str] = field(default_factory=Counter)
-    unused_keys: set[str] = field(default_factory=set)
-    with_image: int = 0
-    cut: int = 0
-
-    def add(self, row: Row, codec: Codec, size: Size) -> None:
-        cuts_before = codec.cuts.total()
-        prompt, target = encode_fully(row, codec, size)
-        self.prompt_tokens.append(prompt)
-        self.target_tokens.append(target)
-        self.cut += codec.cuts.total() > cuts_before
-        self.with_image += bool(row.image)
-        self.unused_keys.update(row.unused_keys)
-        content = repr((row.templates, row.image, row.fields, sorted(map(repr, row.options)), row.target))
-        self.digests.append(int.from_bytes(hashlib.blake2b(content.encode(), digest_size=8).digest(), signed=True))
-        if (
-            row.target
-            and row.target.kind == "text"
-            and (len(self.labels) < _MAX_LABELS or row.target.text in self.labels)
-        ):
-            self.labels[row.target.text] += 1
-
-    def cells(self) -> list[object]:
-        rows = len(self.digests)
-        lengths = (np.asarray(tokens) for tokens in (self.prompt_tokens, self.target_tokens))
-        spreads = (f"{tokens.mean():.0f} / {np.percentile(tokens, 90):.0f} / {tokens.max()}" for tokens in lengths)
-        common = ", ".join(f"{brief(label, 24)} {count / rows:.0%}" for label, count in self.labels.most_common(3))
-        duplicates, unused = rows - len(np.unique(self.digests)), ", ".join(sorted(self.unused_keys)[:8])
-        return [f"{rows:,}", f"{self.with_image:,}", *spreads, self.cut, duplicates, common, unused]
-
-
-def _size_or_fault(key: ImageKey) -> Size | ImageError:
-    try:
-        return decode_picture(open_picture(*key)).size
-    except ImageError as error:
-        return error
-
-
-def check_rows(dataset: Dataset, codec: Codec, report: Report) -> dict[str, TaskStatistics]:
-    """Decodes each image once."""
-    statistics: dict[str, TaskStatistics] = defaultdict(TaskStatistics)
-    sizes: dict[ImageKey, Size | ImageError] = {}
-    with ThreadPoolExecutor() as pool, progress("Checking rows", len(dataset)) as advance:
-        for first in range(0, len(dataset), _ROWS_AT_ONCE):
-            rows: list[Row | UserError] = []
-            for index in range(first, min(first + _ROWS_AT_ONCE, len(dataset))):
-                try:
-                    rows.append(dataset[index])
-                except UserError as error:
-                    rows.append(error)
-            keys = {row.image_key for row in rows if isinstance(row, Row) and row.image_key}
-            new = [key for key in keys if key not in sizes]
-            sizes |= zip(new, pool.map(_size_or_fault, new))
-            for row in rows:
-                if isinstance(row, UserError):
-                    report(row)
-                elif isinstance(size := sizes[row.image_key] if row.image_key else (1, 1), ImageError):
-                    report(UserError(f"{row.place}: {size}"))
-                else:
-                    try:
-                        statistics[row.task].add(row, codec, size)
-                    except UserError as error:
-                        report(error)
-            advance(len(rows))
-    return {task: found for task, found in statistics.items() if found.digests}
-
-
 def _stand_in_vocabulary(datasets: Iterable[Dataset]) -> Vocabulary:
     """A BPE trained on the rows themselves, so that checking needs no model."""
     texts: list[str] = []
@@ -122,58 +58,154 @@ def _stand_in_vocabulary(datasets: Iterable[Dataset]) -> Vocabulary:
         for index in range(0, len(dataset), len(dataset) // _BPE_ROWS + 1):
             with suppress(UserError):
                 texts += row_texts(dataset[index], index)
-    return Vocabulary.train(texts, _BPE_SIZE, 0, _BINS)
+    return Vocabulary.train(texts, _BPE_SIZE, codes=0, bins=_BINS)
+
+
+def _codec(vocabulary: Vocabulary, model: ModelFacts | None, pictures: PictureSurvey) -> Codec:
+    def blank_codes(path: str) -> np.ndarray:
+        pictures.size((path, True))
+        return np.zeros(model.codes_per_picture if model else 0, np.int32)
+
+    has_codes = model is None or model.codes_per_picture > 0
+    return Codec(vocabulary, BinGrid(1, 1, vocabulary.bins), blank_codes if has_codes else None)
+
+
+def _check_can_be_answered(row: Row, split: str, codec: Codec, size: tuple[int, int]) -> None:
+    """What `evaluate`, `predict` and validation refuse beyond what training does."""
+    for option in row.options:
+        if option.kind != "text" or len(option.text) * _BYTES_PER_CHARACTER >= MAX_TEXT_TOKENS:
+            codec.option(option, size)
+    if len(row.templates) > MAX_INSTRUCTIONS:
+        raise UserError(f"has {len(row.templates):,} instructions, and at most {MAX_INSTRUCTIONS:,} can be scored")
+    if row.output == "image" and row.target and split:
+        raise UserError("there is no metric for an image as the answer, so it cannot be validated or evaluated")
+
+
+def _parsed_rows(dataset: Dataset, indices: range, report: Report) -> Iterator[Row]:
+    for index in indices:
+        try:
+            yield dataset[index]
+        except UserError as error:
+            report(error)
+
+
+def _check_rows(
+    dataset: Dataset, split: str, codec: Codec, pictures: PictureSurvey, report: Report
+) -> dict[str, TaskStatistics]:
+    statistics: dict[str, TaskStatistics] = defaultdict(TaskStatistics)
+
+    def check(row: Row) -> None:
+        with located(row.place):
+            size = pictures.size(row.image_key) if row.image_key else NO_PICTURE
+            if split not in _TRAINING_SPLITS:
+                _check_can_be_answered(row, split, codec, size)
+        cuts_before = codec.cuts.total()
+        prompt_tokens, target_tokens = encode_fully(row, codec, size)
+        statistics[row.task].add(row, prompt_tokens, target_tokens, was_cut=codec.cuts.total() > cuts_before)
+
+    with progress("Checking rows", len(dataset)) as advance:
+        for first in range(0, len(dataset), _ROWS_AT_ONCE):
+            indices = range(first, min(first + _ROWS_AT_ONCE, len(dataset)))
+            rows = list(_parsed_rows(dataset, indices, report))
+            pictures.add(row.image_key for row in rows if row.image_key)
+            for row in rows:
+                try:
+                    check(row)
+                except UserError as error:
+                    report(error)
+            advance(len(indices))
+    return statistics
+
+
+def _show_wrapped(text: str, indent: str = "") -> None:
+    width = min(shutil.get_terminal_size().columns, _MAX_COLUMNS)
+    wrapper = textwrap.TextWrapper(width, indent, indent + "    ", break_long_words=False, break_on_hyphens=False)
+    show(wrapper.fill(printable(text)))
+
+
+def _show_fault(message: str) -> None:
+    """In a log or a pipe a fault stays on one line, to be found by its file's name."""
+    if sys.stdout and sys.stdout.isatty():
+        _show_wrapped(message)
+    else:
+        show(message)
+
+
+def _show_tasks(statistics: Mapping[str, Mapping[str, TaskStatistics]]) -> None:
+    for split, tasks in statistics.items():
+        for task, found in tasks.items():
+            name = readable(f"{split} / {task}" if split else task)
+            _show_wrapped(f"{name}: {found.summary()}")
+            for line in found.details():
+                _show_wrapped(line, indent="  ")
+
+
+def _show_damaged(paths: Sequence[str], lists_all: bool) -> None:
+    if not paths:
+        return
+    heading = f"{counted(len(paths), 'damaged picture')}, read as far as a viewer would"
+    if not lists_all:
+        _show_wrapped(f"{heading}, such as {paths[0]}")
+        return
+    _show_wrapped(f"{heading}:")
+    for path in paths:
+        show(f"  {path}")
+
+
+def _check_sides_differ(datasets: Mapping[str, Dataset], report: Report) -> None:
+    if all(split in datasets for split in _TRAINING_SPLITS):
+        multimodal, text = (set(datasets[split].task_names) for split in _TRAINING_SPLITS)
+        for task in sorted(multimodal & text):
+            report(UserError(f"the task {task} is in both the multimodal and the text data"))
 
 
 def check_data(
     data: Path,
     splits: Mapping[str, Sequence[Path]],
-    instructions: Path | None,
-    image_root: Path | None,
+    *,
+    instructions: Path | None = None,
+    image_root: Path | None = None,
+    model: ModelFacts | None = None,
     needs_target: bool = True,
-    vocabulary: Vocabulary | None = None,
-    saved: Mapping[str, Sequence[str]] | None = None,
+    lists_all: bool = False,
 ) -> None:
-    """Prints each fault and a table for each task. Raises at the end if there was a fault."""
-    faults = 0
+    """Describes each task, then prints each kind of fault once, or with `lists_all` each fault. Raises if any."""
+    faults = Repeats()
 
     def report(error: UserError) -> None:
-        nonlocal faults
-        faults += 1
-        print(error)
-
-    def no_codes(path: str) -> np.ndarray:
-        decode_picture(open_picture(path))
-        return np.zeros(0, np.int32)
+        faults.add(str(error))
+        if lists_all:
+            _show_fault(str(error))
 
     datasets = {
-        split: open_dataset(data, files, instructions, image_root, saved, needs_target=needs_target, report=report)
+        split: open_dataset(
+            data,
+            files,
+            instructions=instructions,
+            image_root=image_root,
+            saved=model.instructions if model else None,
+            task_names=model.task_names if model else False,
+            needs_target=needs_target,
+            report=report,
+        )
         for split, files in splits.items()
     }
-    title = None if vocabulary else "Lengths are estimates, from a BPE trained on these rows; --model gives exact ones."
-    vocabulary = vocabulary or _stand_in_vocabulary(datasets.values())
-    codec = Codec(vocabulary, BinGrid(1, 1, vocabulary.bins), no_codes)
-    table = [
-        [split, task, *found.cells()]
-        for split, dataset in datasets.items()
-        for task, found in check_rows(dataset, codec, report).items()
-    ]
-    lengths = "prompt tokens (mean / p90 / max)", "target tokens"
-    print_table(
-        (
-            "split",
-            "task",
-            "good rows",
-            "with image",
-            *lengths,
-            "cut",
-            "duplicates",
-            "commonest targets",
-            "unused fields",
-        ),
-        table,
-        title,
-    )
-    if faults:
-        raise UserError(f"{data}: {faults:,} {'fault' if faults == 1 else 'faults'}, listed above")
-    print(f"{data}: all {sum(map(len, datasets.values())):,} rows are good.")
+    _check_sides_differ(datasets, report)
+    vocabulary = model.vocabulary if model else _stand_in_vocabulary(datasets.values())
+    with PictureSurvey() as pictures:
+        codec = _codec(vocabulary, model, pictures)
+        statistics = {split: _check_rows(rows, split, codec, pictures, report) for split, rows in datasets.items()}
+
+    _show_tasks(statistics)
+    if model is None and any(statistics.values()):
+        _show_wrapped("Lengths are estimates; --model gives exact ones.")
+    _show_damaged(sorted(pictures.damaged), lists_all)
+    if faults.total:
+        summaries = [] if lists_all else list(faults.summaries())
+        for summary in summaries:
+            _show_fault(summary)
+        has_more = 0 < len(summaries) < faults.total
+        raise UserError(
+            f"{data}: {counted(faults.total, 'fault')}, listed above{'; --all lists each one' if has_more else ''}"
+        )
+    show(f"{data}: all {sum(map(len, datasets.values())):,} rows are good.")

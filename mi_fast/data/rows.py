@@ -18,6 +18,7 @@ from mi_fast.tokens.templates import OPTIONS, RESERVED_KEYS, Template
 from mi_fast.tokens.values import Value, parse_value, scalar_text
 
 MAX_OPTIONS = 10_000
+MAX_INSTRUCTIONS = 1000  # Of a row that is scored.
 OUTPUTS = ("text", "box", "boxes", "image")
 
 _CHOICES = {

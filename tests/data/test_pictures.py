@@ -6,10 +6,10 @@ import zlib
 import numpy as np
 import pytest
 import torch
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, PngImagePlugin
 
 from mi_fast.data.decoders import DaliDecoder, PillowDecoder, choose_decoder
-from mi_fast.data.pictures import ImageError, decode_picture, open_picture
+from mi_fast.data.pictures import ImageError, decode_picture, open_picture, verify_picture
 from mi_fast.runtime.errors import UserError
 
 CPU = torch.device("cpu")
@@ -62,11 +62,11 @@ def test_boxes_stay_on_their_objects_under_every_orientation(suffix, kind, devic
         assert red_box(own, picture.size) == pytest.approx([8, 8, 40, 24], abs=1.5)
 
 
-def png_with_16_bit_colour(path):
+def png_with_16_bit_colour(path, white=65535):
     def chunk(name, data):
         return struct.pack(">I", len(data)) + name + data + struct.pack(">I", zlib.crc32(name + data))
 
-    rows = (b"\0" + struct.pack(">3H", *(257 * value for value in RED)) * 4) * 4
+    rows = (b"\0" + struct.pack(">3H", *(round(white * value / 255) for value in RED)) * 4) * 4
     header = chunk(b"IHDR", struct.pack(">IIBBBBB", 4, 4, 16, 2, 0, 0, 0))
     path.write_bytes(b"\x89PNG\r\n\x1a\n" + header + chunk(b"IDAT", zlib.compress(rows)) + chunk(b"IEND", b""))
 
@@ -80,6 +80,10 @@ MODES = {
     "grey16.tif": (plain("I;16B", 64 * 257), (64,) * 3),
     "hidden16.png": (plain("I;16", 7, transparency=7), (255,) * 3),
     "colour16.png": (png_with_16_bit_colour, RED),
+    "grey12.png": (plain("I;16", 4095), (255,) * 3),
+    "dim12.tif": (plain("I;16", 1028), (64,) * 3),
+    "grey8in16.png": (plain("I;16", 200), (200,) * 3),
+    "colour12.png": (lambda path: png_with_16_bit_colour(path, white=4095), RED),
     "float.tif": (plain("F", 0.2), (51,) * 3),
     "half.png": (plain("RGBA", (0, 0, 0, 128)), (127,) * 3),
     "clear.png": (plain("LA", (0, 0)), (255,) * 3),
@@ -153,3 +157,75 @@ def test_a_gpu_without_dali_says_so(monkeypatch):
     assert (kind, "DALI is not installed" in reason) == (PillowDecoder, True)
     with pytest.raises(UserError, match="dali is not installed"):
         choose_decoder("dali", CPU)
+
+
+def read(path):
+    picture = open_picture(str(path))
+    return np.asarray(decode_picture(picture)).astype(int), picture.is_damaged
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "png", "webp"])
+def test_junk_exif_data_is_ignored(suffix, tmp_path):
+    scene().save(tmp_path / f"clean.{suffix}")
+    scene().save(tmp_path / f"junk.{suffix}", exif=b"Exif\0\0not a TIFF header")
+    pixels, is_damaged = read(tmp_path / f"junk.{suffix}")
+    assert not is_damaged
+    assert np.array_equal(pixels, read(tmp_path / f"clean.{suffix}")[0])
+
+
+@pytest.mark.parametrize("where", ["text", "profile", "after the pixels", "bad checksum"])
+def test_large_or_broken_metadata_is_ignored(where, tmp_path):
+    path, notes = tmp_path / "a.png", PngImagePlugin.PngInfo()
+    notes.add_text("xmp", "x" * (3 << 20), zip=True)
+    exif = Image.Exif()
+    exif[0x0112] = 3
+    scene().save(
+        path, exif=exif, **{"text": {"pnginfo": notes}, "profile": {"icc_profile": bytes(3 << 20)}}.get(where, {})
+    )
+    content = path.read_bytes()
+    chunk = b"zTXtxmp\0\0" + zlib.compress(bytes(3 << 20))
+    if where == "after the pixels":
+        added = struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk))
+        path.write_bytes(content[:-12] + added + content[-12:])
+    if where == "bad checksum":
+        path.write_bytes(content[:33] + struct.pack(">I", 3) + b"tEXta\0b" + bytes(4) + content[33:])
+    pixels, is_damaged = read(path)
+    assert not is_damaged
+    assert np.array_equal(pixels, np.asarray(scene().rotate(180)))
+
+
+def test_a_jpeg_without_its_end_marker_has_every_pixel(tmp_path):
+    scene().save(tmp_path / "whole.jpg")
+    (tmp_path / "cut.jpg").write_bytes((tmp_path / "whole.jpg").read_bytes()[:-2])
+    assert np.array_equal(read(tmp_path / "cut.jpg")[0], read(tmp_path / "whole.jpg")[0])
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "png", "gif"])
+def test_a_file_that_breaks_off_shows_its_top_and_counts_as_damaged(suffix, tmp_path):
+    whole, cut = tmp_path / f"whole.{suffix}", tmp_path / f"cut.{suffix}"
+    Image.fromarray(np.random.default_rng(0).integers(256, size=(128, 64, 3), dtype=np.uint8)).save(
+        whole, interlace=False
+    )
+    cut.write_bytes(whole.read_bytes()[: whole.stat().st_size * 2 // 3])
+    (wanted, whole_is_damaged), (pixels, is_damaged) = read(whole), read(cut)
+    assert (whole_is_damaged, is_damaged) == (False, True)
+    assert np.array_equal(pixels[:40], wanted[:40])
+    picture = open_picture(str(cut))
+    verify_picture(picture)
+    assert picture.is_damaged
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"", "the file is empty"),
+        (b"\0\0\0\x18ftypheic" + bytes(99), "HEIC is not read"),
+        (b"version https://git-lfs.github.com/spec/v1", "a Git LFS pointer"),
+        (b"<html>", "not a picture in any of"),
+        (b"\xff\xd8\xff\xe0\0\x10JF", "the file is damaged before its first pixel"),
+    ],
+)
+def test_a_file_that_is_no_picture_is_named_for_what_it_is(content, cause, tmp_path):
+    (tmp_path / "a.jpg").write_bytes(content)
+    with pytest.raises(ImageError, match=f"a.jpg: {cause}"):
+        open_picture(str(tmp_path / "a.jpg"))

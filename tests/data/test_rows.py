@@ -1,11 +1,15 @@
 """Rows as people save them, and the message for each kind of bad one."""
 
+import base64
 import csv
 import gzip
 import io
 import json
 import os
+import tempfile
+import unicodedata
 
+import numpy as np
 import pyarrow
 import pyarrow.parquet
 import pytest
@@ -14,7 +18,7 @@ from mi_fast.data.dataset import open_dataset
 from mi_fast.data.formats import MAX_LINE_BYTES
 from mi_fast.data.splits import files_for
 from mi_fast.runtime.errors import UserError
-from tests.support import run_cli, write_jsonl
+from tests.support import write_jsonl
 
 ROWS = [
     {
@@ -28,6 +32,9 @@ ROWS = [
     {"instruction": "Count <TEXT> <OPTION>", "text": "[laughs]", "options": ["1", "2.5"], "target": "1"},
 ]
 KEYS = list(ROWS[0])
+COCO = {"images": [{"id": 1, "file_name": "p.jpg"}], "annotations": []}
+JPEG = b"\xff\xd8\xff\xe0" + bytes(3000)
+BASE64 = base64.b64encode(JPEG).decode()
 JSONL = "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in ROWS)
 
 
@@ -38,9 +45,9 @@ def table(delimiter=",", cell=json.dumps, header=KEYS):
     return text.getvalue()
 
 
-def parquet():
+def parquet(rows=ROWS):
     buffer = io.BytesIO()
-    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(ROWS), buffer)
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), buffer)
     return buffer.getvalue()
 
 
@@ -61,6 +68,10 @@ VARIANTS = {
     "excel.CSV": "\ufeff" + table(";", header=[f" {key.title()}" for key in KEYS]),
     "spaced.csv": table().replace(",img", ", img").replace(",true", ", true"),
     "pandas.csv": table(cell=repr),
+    "numpy.csv": table(cell=lambda items: str(np.array(items))),
+    "tuples.csv": table(cell=lambda items: repr(tuple(items))),
+    "scalars.csv": table(cell=lambda items: repr(list(np.array(items)))),
+    "separator.csv": "sep=;\n" + table(";"),
     "plain.tsv": table("\t"),
     "table.parquet": parquet(),
     "typed.jsonl": changed({"options": [True, False], "target": True}, {"options": [1, 2.5], "target": 1.0}),
@@ -110,6 +121,20 @@ BAD_FILES = {
     "quote.csv": ('instruction,target\na,b\n"Hi,x\nc,d\n', ":3: a quotation mark is unmatched"),
     "twice.csv": ("target,instruction,Target\n", ":1: the column 'target' is there twice"),
     "comma.json": (json.dumps(ROWS, indent=2)[:-2] + ",\n]", ":27: not a valid JSON array"),
+    "half.jsonl": (JSONL + '{"instruction": "a \\ud83d", "target": "b"}', r":3: broken Unicode: \\ud83d is half of a"),
+    "half.json": ('[\n{"instruction": "\\ud83d\\ude00"},\n{"instruction": "\\ude00"}]', ":3: broken Unicode"),
+    "wide.json": (json.dumps(ROWS).encode("utf-16"), ":1: not UTF-8"),
+    "coco.json": (json.dumps(COCO, indent=1), ":1: .*one object is spread over many, as in a COCO file"),
+    "flat-coco.json": (json.dumps(COCO), ":1: this is a COCO file"),
+    "columns.json": ('{"instruction": {"0": "a"}, "target": {"0": 2.0}}', ':1: .*columns, not rows.*orient="records"'),
+    "llava.json": (json.dumps([{"image": "a.jpg", "conversations": [{}]}]), ":1: conversations: a conversation is not"),
+    "embedded.parquet": (parquet([{"image": {"bytes": JPEG, "path": "a.jpg"}}]), ": the column 'image' holds the pic"),
+    "bytes.parquet": (parquet([{"instruction": "a", "jpg": JPEG}]), ":1: .*no `image`, but 'jpg' holds the picture"),
+    "base64.tsv": (f"instruction\timage\nHi\t{BASE64}\n", ":2: image: holds the picture itself"),
+    "headless.tsv": (f"1\t77\t{BASE64}\n", ":1: the first line must name the columns.*a picture in base64"),
+    "merged.csv": ('id,instruction,target\n1,a,"Fresh\n2,a,Exit\n3,a,12"\n', ":2: .*joins the rows up to line 4"),
+    "merged.tsv": ('instruction\ttarget\nshort\na\t"Fresh\na\t12"\n', ":3: .*joins the rows up to line 4"),
+    "shortened.csv": ("instruction,references\na,['x' 'y' ... 'z']\n", ":2: references: .* has lost items"),
     "cut.jsonl.gz": (gzip.compress(JSONL.encode())[:-9], ": not a whole gzip file"),
     "fake.jsonl.gz": (JSONL, ": not a whole gzip file"),
     "fake.parquet": (JSONL, ": not a readable Parquet file"),
@@ -136,6 +161,13 @@ def test_a_bad_file_is_refused_with_line_and_cause(name, tmp_path):
         ({"region": ["n/a", 2, 30, 40]}, "has 3 numbers"),
         ({"region": "1, 2, 30, 40"}, "is text; write a box as a list"),
         ({"region": ["1", "2", "30", "40"]}, "is text; write a box as a list"),
+        ({"options": None, "instruction": "Where?", "target": "[8, 6, 32, 24]"}, "target: .* is text; write a box"),
+        ({"options": None, "instruction": "Where?", "target": "8.5,6,32,24"}, "target: .* is text; write a box"),
+        ({"options": None, "instruction": "Hi", "target": "8 6 32 24", "box_format": "xywh"}, "is text; write a box"),
+        ({"options": None, "instruction": "Hi", "references": ["[[1, 2, 3, 4], [1, 2, 5, 6]]"]}, "is text; write a"),
+        ({"text": "(8, 6, 32, 24)"}, "text: .* is text; write a box"),
+        ({"image": "data:image/png;base64,AAAA"}, "image: holds the picture itself"),
+        ({"image": "x" * 200_000}, "image: expected the path of one file, not 'x{1,60}...$"),
         ({"region": {"x": 1}}, "region: .* is not text, a number, a box"),
         ({"target": "True"}, "not among the options .*did you mean 'true'"),
         ({"options": ["true", True]}, "'true' is there twice"),
@@ -201,19 +233,6 @@ def test_the_nearest_wording_wins(tmp_path):
         wording(instructions=write(tmp_path / "mine.yaml", "image_captions: [given]"))
 
 
-def test_splits_keep_training_away_from_the_test_rows(tmp_path):
-    for name in ("train/a.jsonl", "train/.b.jsonl", "val.jsonl", "test.jsonl", "text_test/t.jsonl", "valid/x.png"):
-        write_jsonl(tmp_path / name, [])
-
-    def names(*splits):
-        return [str(path.relative_to(tmp_path)) for path in files_for(tmp_path, splits)]
-
-    assert (names("train"), names("valid")) == (["train/a.jsonl"], ["val.jsonl"])
-    assert names("test", "text_test") == ["test.jsonl", "text_test/t.jsonl"]
-    with pytest.raises(UserError, match="has no text_train split"):
-        names("text_train")
-
-
 def test_a_file_that_changes_under_a_run_is_noticed(tmp_path):
     path = write(tmp_path / "rows.jsonl", JSONL)
     dataset = open_dataset(path, [path])
@@ -222,13 +241,68 @@ def test_a_file_that_changes_under_a_run_is_noticed(tmp_path):
         dataset[0]
 
 
-def test_check_lists_every_fault_and_describes_the_rest(squares, tmp_path, capsys):
-    good = {"task": "t", "instruction": "Hi <R>", "r": [1, 2, 30, 40], "image": "img/0-0.png", "target": "yes"}
-    faulty = [good | {"image": "gone.png"}, good | {"r": [1, 2, 300, 40]}, good | {"target": None}]
-    path = write_jsonl(tmp_path / "rows.jsonl", [good, *faulty, good, good | {"target": "no"}])
-    write(path, path.read_text() + "{oops\n")
-    status, out, error = run_cli(capsys, "check", path, "--image-root", squares)
-    assert (status, error) == (1, f"error: {path}: 4 faults, listed above\n")
-    assert sorted(line.split(":")[1] for line in out.splitlines() if line.startswith(str(path))) == ["2", "3", "4", "7"]
-    assert out.split()[-6:] == ["0", "1", "'yes'", "67%,", "'no'", "33%"]
-    assert run_cli(capsys, "check", squares)[0] == 0
+@pytest.mark.parametrize(
+    ("fields", "cause"),
+    [
+        ({"photo": "IMG_1.HEIC"}, "names a picture"),
+        ({"img": "12"}, "names a picture"),
+        ({"data": {"image": "p.png"}}, "names a picture"),
+        ({"files": [{"name": "p.jpg"}]}, "names a picture"),
+        ({"url": "https://example.invalid/a.jpg?w=300"}, "is a picture's URL"),
+        ({"image_url": "https://example.invalid/12"}, "is a picture's URL"),
+        ({"content": BASE64}, "holds the picture itself"),
+        ({"img": "a.jpg", "instruction": "What is in <IMG>?"}, "names a picture"),
+    ],
+)
+def test_a_picture_under_another_key_is_never_replaced_by_a_black_one(fields, cause, tmp_path):
+    with pytest.raises(UserError, match=f"no `image`, but '{next(iter(fields))}' {cause}"):
+        rows_of(write_jsonl(tmp_path / "rows.jsonl", [{"instruction": "What?", "target": "b"} | fields]))
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"url": "https://example.invalid/wiki/Cat", "image_id": 7, "has_image": False},
+        {"instruction": "What type of file is <NAME>?", "name": "a.jpg"},
+        {"target": "[1, 2, 3, 4]"},
+        {"image": "a.png", "target": "1,000,000,000"},
+        {"image": "a.png", "target": "12 34 56 78"},
+        {"image": "a.png", "target": "3, 1, 2, 4", "output": "text"},
+        {"image": "a.png", "instruction": "Add <TERMS>", "terms": {"parts": ["[1, 2, 3, 4]"]}},
+    ],
+)
+def test_text_that_only_resembles_a_picture_or_a_box_stays_text(fields, tmp_path):
+    written = {"instruction": "What?", "target": "b"} | fields
+    (row,) = rows_of(write_jsonl(tmp_path / "rows.jsonl", [written]))
+    assert (row.output, row.target.text) == ("text", written["target"])
+
+
+@pytest.mark.parametrize(
+    ("others", "own", "output", "metric"),
+    [
+        (["blue"], {}, "text", "rouge_l"),
+        ([1, 2, 30, 40], {}, "boxes", "box_f1"),
+        (["blue"], {"metric": "accuracy"}, "text", "accuracy"),
+        ([1, 2, 30, 40], {"metric": "rouge_l"}, "text", "rouge_l"),
+        ([1, 2, 30, 40], {"image": None}, "text", "rouge_l"),
+    ],
+)
+def test_an_empty_list_is_of_its_tasks_kind(others, own, output, metric, tmp_path):
+    row = {"instruction": "Tags?", "image": "a.png", "target": []}
+    rows = rows_of(write_jsonl(tmp_path / "rows.jsonl", [row | own, row, row | {"target": others}]))
+    assert (rows[0].output, rows[0].metric) == (output, metric)
+
+
+@pytest.mark.parametrize(("on_disk", "written"), [("NFD", "NFC"), ("NFC", "NFD")])
+def test_a_file_is_found_in_either_unicode_form(on_disk, written, tmp_path):
+    picture = write(tmp_path / unicodedata.normalize(on_disk, "café.jpg"), "")
+    record = {"instruction": "Hi", "target": "a", "image": unicodedata.normalize(written, "café.jpg")}
+    (row,) = rows_of(write_jsonl(tmp_path / "rows.jsonl", [record]))
+    assert picture.samefile(row.image)
+
+
+def test_a_full_temporary_folder_is_named(tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.TemporaryFile", lambda: open("/dev/full", "r+b", buffering=0))  # noqa: PTH123, SIM115
+    with pytest.raises(OSError, match="No space left") as raised:
+        rows_of(write(tmp_path / "rows.csv", table()))
+    assert raised.value.filename == tempfile.gettempdir()

@@ -1,0 +1,73 @@
+"""What `check` says about the good rows of one task."""
+
+import hashlib
+from array import array
+from collections import Counter
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from mi_fast.data.rows import Row
+from mi_fast.runtime.errors import brief, brief_list, counted
+
+_MAX_LABELS = 10_000  # More different targets than this are no labels.
+_LABELS_SHOWN = 3
+_LABEL_CHARS = 24
+
+
+def _digest(row: Row) -> int:
+    content = repr((row.templates, row.image, row.fields, sorted(map(repr, row.options)), row.target))
+    return int.from_bytes(hashlib.blake2b(content.encode(), digest_size=8).digest())
+
+
+def _spread(tokens: array) -> str:
+    lengths = np.asarray(tokens)
+    return f"{lengths.mean():.0f} / {np.percentile(lengths, 90):.0f} / {lengths.max()}"
+
+
+@dataclass
+class TaskStatistics:
+    prompt_tokens: array = field(default_factory=lambda: array("I"))
+    target_tokens: array = field(default_factory=lambda: array("I"))
+    digests: array = field(default_factory=lambda: array("Q"))
+    labels: Counter[str] = field(default_factory=Counter)
+    metrics: set[str] = field(default_factory=set)
+    unused_keys: set[str] = field(default_factory=set)
+    with_image: int = 0
+    cut: int = 0
+
+    def add(self, row: Row, prompt_tokens: int, target_tokens: int, was_cut: bool) -> None:
+        self.prompt_tokens.append(prompt_tokens)
+        self.target_tokens.append(target_tokens)
+        self.digests.append(_digest(row))
+        self.unused_keys.update(row.unused_keys)
+        self.with_image += row.image is not None
+        self.cut += was_cut
+        if row.target is None:
+            return
+        self.metrics.add(row.metric)
+        if row.target.kind == "text" and (len(self.labels) < _MAX_LABELS or row.target.text in self.labels):
+            self.labels[row.target.text] += 1
+
+    def summary(self) -> str:
+        rows = len(self.digests)
+        counts = {
+            "with an image": self.with_image,
+            "cut to fit": self.cut,
+            "repeated": rows - len(np.unique(self.digests)),
+        }
+        return ", ".join([counted(rows, "good row"), *(f"{count:,} {what}" for what, count in counts.items() if count)])
+
+    def details(self) -> list[str]:
+        rows = len(self.digests)
+        lines = [f"tokens (mean / p90 / max): prompt {_spread(self.prompt_tokens)}"]
+        if self.metrics:
+            lines[0] += f", target {_spread(self.target_tokens)}"
+            lines.append(f"scored by: {', '.join(sorted(self.metrics))}")
+        if self.labels:
+            commonest = self.labels.most_common(_LABELS_SHOWN)
+            shares = (f"{brief(label, _LABEL_CHARS)} {count / rows:.0%}" for label, count in commonest)
+            lines.append(f"commonest targets: {', '.join(shares)}")
+        if self.unused_keys:
+            lines.append(f"fields that the model does not see: {brief_list(sorted(self.unused_keys))}")
+        return lines
