@@ -12,6 +12,7 @@ from mi_fast import DEFAULT_MODEL
 from mi_fast.cli import options
 from mi_fast.decoding.settings import Decoding
 from mi_fast.evaluation.files import PREDICTIONS_FILE
+from mi_fast.runtime.console import show
 from mi_fast.runtime.errors import UserError
 
 if TYPE_CHECKING:
@@ -44,6 +45,7 @@ def load_test_rows(context: typer.Context) -> tuple["Predictor", "Dataset", "nda
     options.spread_over_ranks(context, flags["gpus"])
 
     from mi_fast.decoding.predictor import Predictor
+    from mi_fast.evaluation.descriptions import describe_model, precision_for
     from mi_fast.evaluation.evaluate import select_rows
     from mi_fast.model.sources import read_model
     from mi_fast.runtime.ranks import join_ranks
@@ -52,8 +54,10 @@ def load_test_rows(context: typer.Context) -> tuple["Predictor", "Dataset", "nda
     _use_kernels(flags["kernels"])
     sizes = {key: flags[key] for key in ("image_size", "bin_span")}
     bundle = read_model(flags["model"], flags["tokenizer"]).overridden(flags["vqgan"], **sizes)
-    described = {"name": flags["model"], "fingerprint": bundle.fingerprint()}
-    predictor = Predictor(bundle, ranks.device, flags["precision"], flags["decoder"], flags["batch_size"])
+    described = describe_model(flags["model"], bundle, flags["tokenizer"], flags["vqgan"])
+    output = Path(flags["output"])
+    precision = ranks.first(lambda: precision_for(output, flags["precision"], described, overwrite=flags["overwrite"]))
+    predictor = Predictor(bundle, ranks.device, precision, flags["decoder"], flags["batch_size"])
     dataset = predictor.open(data, files, instructions, image_root)
     rows = select_rows(dataset, options.names(flags["tasks"]), flags["max_rows_per_task"], flags["seed"])
     return predictor, dataset, rows, described, ranks
@@ -69,6 +73,10 @@ def predict(
     image: Annotated[Path | None, Option(help="That question's picture.")] = None,
     option: Annotated[list[str] | None, Option(help="One of that question's options; repeat it.")] = None,
     instruction_index: Annotated[int, Option(min=0, help="Which of a task's instructions to use.")] = 0,
+    top: Annotated[
+        int | None,
+        Option(min=1, help="List only the N best options. With many options this is much faster, and as exact."),
+    ] = None,
     image_root: options.ImageRoot = None,
     instructions: options.Instructions = None,
     decode: options.Decode = "rank",
@@ -92,6 +100,7 @@ def predict(
     batch_size: options.BatchSize = None,
     decoder: options.Decoder = "auto",
     kernels: options.Kernels = "auto",
+    overwrite: options.Overwrite = False,
 ) -> None:
     """Answer a file of rows, or one question."""
     decoding = _decoding(context)
@@ -100,8 +109,9 @@ def predict(
 
     from mi_fast import load
     from mi_fast.data.splits import files_for
-    from mi_fast.evaluation.predict import predict_file, write_results
+    from mi_fast.evaluation.predict import Asking
 
+    asking = Asking(decoding, instruction_index, top)
     files = files_for(input, ["test", "text_test"]) if input else []
     _use_kernels(kernels)
     loaded = load(
@@ -110,10 +120,10 @@ def predict(
     )  # fmt: skip
     if input:
         dataset = loaded.predictor.open(input, files, instructions, image_root, needs_target=False)
-        predict_file(loaded.predictor, dataset, output, decoding, instruction_index)
+        loaded.answer_file(dataset, asking, output, overwrite=overwrite)
     else:
         row = {"instruction": instruction, "image": image and str(image), "options": option}
-        write_results(loaded.predict([row], image_root=image_root, **vars(decoding)), output)
+        loaded.answer_question(row, image_root, asking, output, overwrite=overwrite)
 
 
 @app.command()
@@ -147,15 +157,19 @@ def evaluate(
     batch_size: options.BatchSize = None,
     decoder: options.Decoder = "auto",
     kernels: options.Kernels = "auto",
+    overwrite: options.Overwrite = False,
 ) -> None:
     """Run every instruction of every task, and score the answers. The same command again resumes."""
     decoding = _decoding(context)
     predictor, dataset, rows, described, ranks = load_test_rows(context)
 
+    from mi_fast.data.rows import say_unused
     from mi_fast.evaluation.evaluate import Evaluation
     from mi_fast.evaluation.scoring import print_scores
 
-    print_scores(Evaluation(dataset, rows).run(predictor, output, decoding, described, ranks))
+    evaluation = Evaluation(dataset, rows)
+    say_unused(evaluation.unused_keys)
+    print_scores(evaluation.run(predictor, output, decoding, described, ranks, overwrite=overwrite))
 
 
 @app.command()
@@ -168,6 +182,6 @@ def score(
 
     scores = score_file(predictions / PREDICTIONS_FILE if predictions.is_dir() else predictions)
     if as_json:
-        print(json.dumps(scores, indent=2))
+        show(json.dumps(scores, indent=2))
     else:
         print_scores(scores)

@@ -18,7 +18,6 @@ from mi_fast.runtime.files import STANDARD_OUTPUT, naming
 from mi_fast.runtime.launch import end_with_launcher
 
 TRACEBACK_SWITCH = "MI_FAST_TRACEBACK"
-_LONGEST_MESSAGE = 1200
 
 app = typer.Typer(
     help="Train and evaluate multimodal instruction-following models.",
@@ -56,15 +55,6 @@ def _explanation(error: Exception) -> str:
     )
 
 
-def _one_line(message: str) -> str:
-    """The start names the place and the end gives the advice, so a long message loses its middle."""
-    line = " ".join(message.splitlines())
-    if len(line) <= _LONGEST_MESSAGE:
-        return line
-    half = _LONGEST_MESSAGE // 2
-    return f"{line[:half]} ... {line[-half:]}"
-
-
 def _run(arguments: Sequence[str]) -> None:
     try:
         app(arguments, prog_name="mi-fast", obj=arguments)
@@ -93,5 +83,5 @@ def main(arguments: Sequence[str] | None = None) -> None:
             sys.stdout.flush()
         except OSError:
             drop_pending(sys.stdout)
-        say(f"error: {_one_line(_explanation(error))}", every_rank=True)
+        say("error: " + " ".join(_explanation(error).splitlines()), every_rank=True)
         sys.exit(1)

@@ -60,11 +60,12 @@ def encode(
     checkpoint: Checkpoint,
     output: Annotated[Path, Option(help="A JSONL file, with a line of `image` and `codes` for each picture.")],
     size: Annotated[int, Option(min=1, max=2048, help="The side that pictures are resized to.")] = 256,
+    overwrite: options.Overwrite = False,
 ) -> None:
     """Pictures to codes."""
     from mi_fast.data.codes import encode_files
 
-    encode_files(checkpoint, images, output, size)
+    encode_files(checkpoint, images, output, size, overwrite=overwrite)
 
 
 @vq.command()
@@ -72,8 +73,9 @@ def decode(
     codes: Annotated[Path, typer.Argument(help="A file as `vq encode` writes it.")],
     checkpoint: Checkpoint,
     output: Annotated[Path, Option(help="A folder, which gets <line>.png for each line.")],
+    overwrite: options.Overwrite = False,
 ) -> None:
     """Codes to pictures."""
     from mi_fast.data.codes import decode_file
 
-    decode_file(checkpoint, codes, output)
+    decode_file(checkpoint, codes, output, overwrite=overwrite)

@@ -19,7 +19,7 @@ ImageRoot = Annotated[Path | None, Option(help="Image paths are relative to this
 Instructions = Annotated[Path | None, Option(help="A YAML file from task name to a list of templates.")]
 Precision = Annotated[
     Literal["auto", "fp32", "bf16", "fp16", "int8"],
-    Option(help="auto is bf16 on a GPU or a processor with bf16 instructions, else fp32."),
+    Option(help="auto is bf16 on a GPU or a processor with bf16 instructions, fp16 on an older GPU, else fp32."),
 ]
 Decoder = Annotated[Literal["auto", "dali", "pillow"], Option(help="What decodes images.")]
 Kernels = Annotated[Literal["auto", "triton", "reference"], Option(help="Which implementation the ops use.")]

@@ -60,6 +60,7 @@ def study(
         int | None, Option(min=0, help="With model=scratch: the untuned model's steps. [default: a run's]")
     ] = None,
     scenes: Annotated[int | None, Option(min=1, help="Without data: how many scenes to generate.")] = None,
+    overwrite: Annotated[bool, Option("--overwrite", help="Do not keep an earlier summary that differs.")] = False,
 ) -> None:
     """One of the paper's experiments: train what is missing, evaluate, and write the report."""
     from mi_fast.training.config import parse_overrides
@@ -77,7 +78,7 @@ def study(
     keys |= {"output": output} if output else {}
     command = shlex.join(["mi-fast", *context.obj])
     asked = Study(name, keys, effort, config, seed_list, options.names(sizes), scenes, probes, command)
-    run_study(asked, lambda arguments: _launch(context, effort.ranks, arguments), dry_run=dry_run)
+    run_study(asked, lambda arguments: _launch(context, effort.ranks, arguments), dry_run=dry_run, overwrite=overwrite)
 
 
 @app.command()
@@ -101,13 +102,15 @@ def attention(
     batch_size: options.BatchSize = None,
     decoder: options.Decoder = "auto",
     kernels: options.Kernels = "auto",
+    overwrite: options.Overwrite = False,
 ) -> None:
     """Measure how much the prompt attends to the picture, in each encoder layer and head."""
     predictor, dataset, rows, described, ranks = load_test_rows(context)
 
     from mi_fast.evaluation.attention import analyse_attention, print_attention
 
-    print_attention(analyse_attention(predictor, dataset, rows, output, described, ranks, heat_maps))
+    result = analyse_attention(predictor, dataset, rows, output, described, ranks, heat_maps, overwrite=overwrite)
+    print_attention(result)
 
 
 @app.command()
@@ -131,21 +134,23 @@ def probe(
     batch_size: options.BatchSize = None,
     decoder: options.Decoder = "auto",
     kernels: options.Kernels = "auto",
+    overwrite: options.Overwrite = False,
 ) -> None:
     """Score each task under other tasks' instructions, and under other orders of its options."""
     predictor, dataset, rows, described, ranks = load_test_rows(context)
 
     from mi_fast.evaluation.probes import print_probes, run_probes
 
-    print_probes(run_probes(predictor, dataset, rows, output, Decoding(decode), described, ranks))
+    print_probes(run_probes(predictor, dataset, rows, output, Decoding(decode), described, ranks, overwrite=overwrite))
 
 
 @app.command()
 def report(
     folders: Annotated[list[Path], typer.Argument(help="Runs, evaluations, analyses, studies, or folders of them.")],
     output: Annotated[Path, Option(help="The page. Its tables go into a folder beside it.")] = Path("report.html"),
+    overwrite: options.Overwrite = False,
 ) -> None:
     """Write one self-contained HTML page that compares results."""
     from mi_fast.report.page import write_report
 
-    write_report(folders, output)
+    write_report(folders, output, overwrite=overwrite)

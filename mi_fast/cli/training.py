@@ -20,6 +20,7 @@ def train(
     ] = None,
     ds_config: options.DsConfig = None,
     gpus: options.Gpus = None,
+    overwrite: options.Overwrite = False,
     local_rank: Annotated[int, Option("--local_rank", "--local-rank", hidden=True)] = 0,
     deepspeed: Annotated[bool, Option("--deepspeed", hidden=True)] = False,
 ) -> None:
@@ -40,8 +41,9 @@ def train(
 
         say("No data is given, so this runs the demo's recipe on generated scenes.")
         folder = settings.output.absolute().with_name(f"{settings.output.absolute().name}-data")
-        settings = settings.model_copy(update={"data": join_ranks().first(lambda: make_demo_data(folder))})
-    run.train(settings, ds_config)
+        data = join_ranks().first(lambda: make_demo_data(folder, overwrite=overwrite))
+        settings = settings.model_copy(update={"data": data})
+    run.train(settings, ds_config, overwrite=overwrite)
 
 
 @app.command()
@@ -49,9 +51,10 @@ def demo(
     overrides: options.Overrides = None,
     output: Annotated[Path, Option(help="Where the scenes, the run and the scores go.")] = Path("runs/demo-tour"),
     scenes: Annotated[int | None, Option(min=1, help="How many scenes to train on. [default: 5000]")] = None,
+    overwrite: options.Overwrite = False,
 ) -> None:
     """The whole job on generated scenes, offline: build, train, evaluate, report."""
     from mi_fast.demo.run import run_demo
     from mi_fast.training.config import parse_overrides
 
-    run_demo(output, parse_overrides(overrides or []), scenes)
+    run_demo(output, parse_overrides(overrides or []), scenes, overwrite=overwrite)

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean
 
-from mi_fast.evaluation.metrics import METRIC_FUNCTIONS
 from mi_fast.evaluation.predictions import Prediction, read_predictions
+from mi_fast.metrics.registry import METRICS
 
 
 def _expected_score(rows: Sequence[Prediction]) -> float:
@@ -14,7 +14,7 @@ def _expected_score(rows: Sequence[Prediction]) -> float:
 
     def of_row(row: Prediction) -> float:
         guesses = Counter(row.options) or answers
-        scores = [METRIC_FUNCTIONS[row.metric](guess, row.references, row.options) for guess in guesses]
+        scores = [METRICS[row.metric].score(guess, row.references, row.options) for guess in guesses]
         return fmean(scores, list(guesses.values()))
 
     return 100 * fmean(map(of_row, rows))

@@ -13,6 +13,7 @@ from mi_fast.decoding.predictor import Predictor
 from mi_fast.decoding.settings import Decoding
 from mi_fast.demo.chance import chance_scores
 from mi_fast.demo.data import make_demo_data
+from mi_fast.evaluation.descriptions import describe_model, precision_for
 from mi_fast.evaluation.evaluate import Evaluation, select_rows
 from mi_fast.evaluation.files import PREDICTIONS_FILE
 from mi_fast.model.sources import read_model
@@ -43,18 +44,18 @@ class _BlackDecoder(PillowDecoder):
         return pixels.zero_(), faults
 
 
-def compare(model: Path, data: Path, splits: Sequence[str], output: Path) -> Comparison:
+def compare(model: Path, data: Path, splits: Sequence[str], output: Path, *, overwrite: bool = False) -> Comparison:
     """Evaluates into `output`, and with the pictures blacked out into `<output>-blacked-out`."""
     ranks, bundle = join_ranks(), read_model(str(model), None)
-    predictor = Predictor(bundle, ranks.device)
+    described = describe_model(str(model), bundle)
+    predictor = Predictor(bundle, ranks.device, precision_for(output, "auto", described, overwrite=overwrite))
     dataset = predictor.open(data, files_for(data, splits))
     evaluation = Evaluation(dataset, select_rows(dataset, None, _ROWS_PER_TASK, seed=0))
-    described = {"name": str(model), "fingerprint": bundle.fingerprint()}
-    seen = evaluation.run(predictor, output, Decoding("free"), described, ranks)
+    seen = evaluation.run(predictor, output, Decoding("free"), described, ranks, overwrite=overwrite)
 
     predictor.image_decoder = _BlackDecoder(bundle.settings.image_size, ranks.device)
     blind_output, blind = output.with_name(f"{output.name}-blacked-out"), described | {"images": "blacked out"}
-    blacked_out = evaluation.run(predictor, blind_output, Decoding("free"), blind, ranks)
+    blacked_out = evaluation.run(predictor, blind_output, Decoding("free"), blind, ranks, overwrite=overwrite)
     return Comparison(seen, blacked_out, chance_scores(output / PREDICTIONS_FILE))
 
 
@@ -74,15 +75,17 @@ def _print_comparisons(comparisons: Mapping[str, Comparison]) -> None:
     print_table(("tasks", "aggregate", "blacked out", "Sensitivity"), overall)
 
 
-def run_demo(output: Path, overrides: Mapping[str, Any], scenes: int | None = None) -> None:
+def run_demo(output: Path, overrides: Mapping[str, Any], scenes: int | None = None, *, overwrite: bool = False) -> None:
     """`overrides` are training keys. The same call again resumes."""
     places = {"data": output / "data", "output": output / "run"}
     if given := places.keys() & overrides.keys():
         raise UserError(f"the demo sets {min(given)} itself; choose its folder with --output, or use `mi-fast train`")
     config = read_config("demo", {**overrides, **places})
-    data = make_demo_data(output, scenes)
-    model = train(config)
+    data = make_demo_data(output, scenes, overwrite=overwrite)
+    model = train(config, overwrite=overwrite)
     folder = output / "evaluation"
-    _print_comparisons({kind: compare(model, data, splits, folder / kind) for kind, splits in _SPLITS.items()})
+    _print_comparisons(
+        {kind: compare(model, data, splits, folder / kind, overwrite=overwrite) for kind, splits in _SPLITS.items()}
+    )
     say(f"The predictions and scores are in {folder}")
-    write_report([output], output / "report.html")
+    write_report([output], output / "report.html", overwrite=True)  # It only shows the results above.

@@ -1,5 +1,6 @@
 """Text-to-image attention: the share of its attention that a prompt's text gives to the picture, in the encoder."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -12,10 +13,13 @@ import torch
 from torch import Tensor
 
 from mi_fast.data.dataset import Dataset
+from mi_fast.data.drawings import is_drawing, to_png
+from mi_fast.data.fingerprints import input_files
 from mi_fast.data.pictures import decode_picture, open_picture
 from mi_fast.data.rows import Row
 from mi_fast.decoding.predictor import Predictor, Request
-from mi_fast.evaluation.evaluate import describe_data, every_instruction, written_prompt
+from mi_fast.evaluation.descriptions import Description, describe_data, describe_predictor, differences
+from mi_fast.evaluation.evaluate import every_instruction, written_prompt
 from mi_fast.evaluation.files import ANALYSIS_FORMAT_VERSION, ATTENTION_FILE, HEAT_MAPS_FOLDER, heat_map_file
 from mi_fast.evaluation.heat_maps import draw_layers, overlay
 from mi_fast.model.encoder import EncoderLayer
@@ -24,8 +28,12 @@ from mi_fast.runtime.batch import Prompts
 from mi_fast.runtime.console import print_table, progress
 from mi_fast.runtime.devices import explaining_memory
 from mi_fast.runtime.errors import UserError
-from mi_fast.runtime.files import atomic, remove, sole_user, write_json
+from mi_fast.runtime.files import atomic, read_json_object, replacing_last, sole_user
+from mi_fast.runtime.outputs import Guard, check_all_ours
 from mi_fast.runtime.ranks import Ranks
+
+_HEAT_MAP_NAME = re.compile(r"\d+(-layers)?\.png")
+_ROUNDING = 1e-4
 
 
 def patch_attention(model: OFA, features: Tensor, prompts: Prompts) -> Tensor:
@@ -98,21 +106,61 @@ def _example_rows(dataset: Dataset, rows: np.ndarray, count: int) -> list[int]:
     return [int(own[turn]) for turn in range(count) for own in by_task if turn < len(own)][:count]
 
 
-def _draw_examples(predictor: Predictor, rows: Sequence[Row], output: Path) -> list[dict[str, Any]]:
+def _draw_examples(predictor: Predictor, rows: Sequence[Row], folder: Path) -> list[dict[str, Any]]:
     examples, grid = [], predictor.settings.grid
-    with atomic(output / HEAT_MAPS_FOLDER) as folder:
-        folder.mkdir()
-        for number, (row, weights, _) in enumerate(_measured(predictor, (_request(row, 1) for row in rows))):
-            assert row.image is not None
-            picture = decode_picture(open_picture(row.image, row.upright))
-            layers = weights.mean(1).reshape(-1, grid, grid)
-            overlay(picture, layers.mean(0)).save(folder / heat_map_file(output, number).name)
-            draw_layers(picture, layers, folder / heat_map_file(output, number, by_layer=True).name)
-            prompt = written_prompt(row, every_instruction(row)[0])
-            examples.append(
-                {"task": row.task, "id": row.id, "prompt": prompt, "per_layer": layers.sum((1, 2)).tolist()}
-            )
+    folder.mkdir()
+    for number, (row, weights, _) in enumerate(_measured(predictor, (_request(row, 1) for row in rows))):
+        assert row.image is not None
+        picture = decode_picture(open_picture(row.image, row.upright))
+        layers = weights.mean(1).reshape(-1, grid, grid)
+        (folder / heat_map_file(folder, number).name).write_bytes(to_png(overlay(picture, layers.mean(0))))
+        draw_layers(picture, layers, folder / heat_map_file(folder, number, by_layer=True).name)
+        prompt = written_prompt(row, every_instruction(row)[0])
+        examples.append({"task": row.task, "id": row.id, "prompt": prompt, "per_layer": layers.sum((1, 2)).tolist()})
     return examples
+
+
+def _is_attention(path: Path) -> bool:
+    return {"format_version", "per_head", "examples", "model", "data"} <= read_json_object(path).keys()
+
+
+def _finished_result(output: Path, guard: Guard) -> dict[str, Any]:
+    """Empty if there is none. Refuses a folder in which other files are in the way."""
+    is_finished = guard.holds_result(output / ATTENTION_FILE, _is_attention)
+    stored = read_json_object(output / ATTENTION_FILE) if is_finished else {}
+    listed = {
+        heat_map_file(output, number, by_layer=by_layer)
+        for number in range(len(stored.get("examples", ())))
+        for by_layer in (False, True)
+    }
+
+    def is_heat_map(path: Path) -> bool:
+        guard.check_not_input(path)
+        return path in listed or (_HEAT_MAP_NAME.fullmatch(path.name) is not None and is_drawing(path))
+
+    check_all_ours(output / HEAT_MAPS_FOLDER, is_heat_map)
+    return stored
+
+
+def _is_same(stored: dict[str, Any], summary: dict[str, Any]) -> bool:
+    """But for rounding, which the batches and the number of ranks decide."""
+    before, after = np.array(stored["per_head"]), np.array(summary["per_head"])
+    return before.shape == after.shape and np.allclose(before, after, rtol=0, atol=_ROUNDING)
+
+
+def _measure_share(predictor: Predictor, dataset: Dataset, rows: np.ndarray, ranks: Ranks) -> dict[str, _Sums]:
+    share = np.array_split(rows[np.argsort(dataset.image_keys(rows), kind="stable")], ranks.count)[ranks.rank]
+    sums: dict[str, _Sums] = {}
+    with progress("Measuring attention", len(rows)) as advance:
+
+        def requests() -> Iterator[Request]:
+            for index in share.tolist():
+                yield _request(dataset[index])
+                advance(ranks.count)
+
+        for row, weights, uniform in _measured(predictor, requests()):
+            sums[row.task] = sums.get(row.task, _Sums()) + _Sums(1, uniform, weights.sum(-1, np.float64))
+    return sums
 
 
 def analyse_attention(
@@ -120,49 +168,51 @@ def analyse_attention(
     dataset: Dataset,
     rows: np.ndarray,
     output: Path,
-    model: dict[str, Any],
+    model: Description,
     ranks: Ranks,
     heat_maps: int,
+    *,
+    overwrite: bool = False,
 ) -> dict[str, Any]:
     """Measures every instruction of those rows that have a picture, and writes attention.json and the heat maps."""
     rows = rows[[dataset.size_hint(index)[1] for index in rows.tolist()]]
     if not len(rows):
         raise UserError(f"{dataset.files[0].path}: none of the chosen rows has an image to attend to")
+    guard = Guard(input_files(dataset), overwrite=overwrite)
+    shown = [dataset[index] for index in _example_rows(dataset, rows, heat_maps)]
 
-    def measure_share() -> dict[str, _Sums]:
-        share = np.array_split(rows[np.argsort(dataset.image_keys(rows), kind="stable")], ranks.count)[ranks.rank]
-        sums: dict[str, _Sums] = {}
-        with progress("Measuring attention", len(rows)) as advance:
+    def begin() -> Description:
+        description = {"model": describe_predictor(model, predictor), "data": describe_data(dataset, rows)}
+        if stored := _finished_result(output, guard):
+            found = differences(stored, description)
+            if len(stored["examples"]) != len(shown):
+                found.append("the number of heat maps")
+            if found:
+                guard.check_may_differ(output, ", ".join(found))
+        return description
 
-            def requests() -> Iterator[Request]:
-                for index in share.tolist():
-                    yield _request(dataset[index])
-                    advance(ranks.count)
-
-            for row, weights, uniform in _measured(predictor, requests()):
-                sums[row.task] = sums.get(row.task, _Sums()) + _Sums(1, uniform, weights.sum(-1, np.float64))
-        return sums
-
-    def finish(shares: list[dict[str, _Sums]]) -> dict[str, Any]:
+    def finish(shares: list[dict[str, _Sums]], description: Description) -> dict[str, Any]:
         names = sorted({name for share in shares for name in share})
         tasks = {name: sum((share[name] for share in shares if name in share), _Sums()) for name in names}
-        remove(output / ATTENTION_FILE)  # Never beside heat maps that it does not describe.
-        shown = [dataset[index] for index in _example_rows(dataset, rows, heat_maps)]
-        result = {
-            "format_version": ANALYSIS_FORMAT_VERSION,
-            **_summary(list(tasks.values())),
-            "tasks": {name: _summary([task]) for name, task in tasks.items()},
-            "examples": _draw_examples(predictor, shown, output),
-            "model": model,
-            "data": describe_data(dataset, rows),
-        }
-        write_json(output / ATTENTION_FILE, result)
+        summary = _summary(list(tasks.values()))
+        if (stored := _finished_result(output, guard)) and not _is_same(stored, summary):
+            guard.check_may_differ(output, "its figures")
+        with ExitStack() as last, atomic(output / HEAT_MAPS_FOLDER) as folder:
+            result = {
+                "format_version": ANALYSIS_FORMAT_VERSION,
+                **summary,
+                "tasks": {name: _summary([task]) for name, task in tasks.items()},
+                "examples": _draw_examples(predictor, shown, folder),
+                **description,
+            }
+            last.enter_context(replacing_last(output / ATTENTION_FILE, result))
         return result
 
     with ExitStack() as stack:
         ranks.first(lambda: stack.enter_context(sole_user(output)))
-        shares = ranks.each(measure_share)
-        return ranks.first(lambda: finish(shares))
+        description = ranks.first(begin)
+        shares = ranks.each(lambda: _measure_share(predictor, dataset, rows, ranks))
+        return ranks.first(lambda: finish(shares, description))
 
 
 def print_attention(result: dict[str, Any]) -> None:

@@ -4,6 +4,7 @@ from pathlib import Path
 
 PREDICTIONS_FILE, SCORES_FILE = "predictions.jsonl", "scores.json"
 ATTENTION_FILE, PROBES_FILE = "attention.json", "probes.json"
+PROGRESS_FOLDER, PROGRESS_FILE = ".progress", "description.json"
 HEAT_MAPS_FOLDER = "heat_maps"
 ANALYSIS_FORMAT_VERSION = 1
 

@@ -7,6 +7,8 @@ from matplotlib import colormaps
 from matplotlib.figure import Figure
 from PIL import Image, ImageOps
 
+from mi_fast.data.drawings import MARK
+
 _SIDE_PX = 384
 _HEAT_OPACITY = 0.55
 _PANELS_IN_A_ROW = 5
@@ -38,4 +40,4 @@ def draw_layers(picture: Image.Image, layers: np.ndarray, path: Path) -> None:
         axes = figure.add_subplot(rows, columns, number, title=title)
         axes.imshow(panel)
         axes.set_axis_off()
-    figure.savefig(path)
+    figure.savefig(path, metadata=dict(MARK))

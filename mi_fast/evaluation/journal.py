@@ -9,6 +9,14 @@ import msgspec
 import numpy as np
 
 from mi_fast.data.formats import Record
+from mi_fast.runtime.files import naming, write_lines
+
+PART_SUFFIX = ".part"
+
+
+def _row_of(line: bytes) -> int | None:
+    """None for a line that was cut off, or lost to a power failure."""
+    return int(line.partition(b"\t")[0]) if line.endswith(b"\n") and b"\0" not in line else None
 
 
 class Journal:
@@ -19,23 +27,34 @@ class Journal:
 
     def _index(self) -> tuple[list[Path], np.ndarray]:
         """The files, and each row's file number and offset; -1 for a row that is not done."""
-        parts, places = sorted(self.folder.glob("*.part")), np.full((self._rows, 2), -1)
+        parts = sorted(self.folder.glob(f"*{PART_SUFFIX}"))
+        places = np.full((self._rows, 2), -1)
         for number, part in enumerate(parts):
             offset = 0
             with part.open("rb") as file:
                 for line in file:
-                    if line.endswith(b"\n") and b"\0" not in line:  # Else it was cut off, or lost to a power failure.
-                        places[int(line.partition(b"\t")[0])] = number, offset
+                    if (row := _row_of(line)) is not None:
+                        places[row] = number, offset
                     offset += len(line)
         return parts, places
 
     def done(self) -> np.ndarray:
         return self._index()[1][:, 0] >= 0
 
+    def forget(self, rows: np.ndarray) -> int:
+        """Returns how many of those rows were done."""
+        parts, places = self._index()
+        forgotten = set(rows[places[rows, 0] >= 0].tolist())
+        if forgotten:
+            for part in parts:
+                with part.open("rb") as file:
+                    write_lines(part, (line for line in file if _row_of(line) not in forgotten))
+        return len(forgotten)
+
     @contextmanager
     def writer(self) -> Iterator[Callable[[int, Sequence[Record]], None]]:
         self.folder.mkdir(parents=True, exist_ok=True)
-        with (self.folder / f"{uuid.uuid4().hex}.part").open("wb") as file:
+        with naming(self.folder), (self.folder / f"{uuid.uuid4().hex}{PART_SUFFIX}").open("wb") as file:
 
             def write(row: int, records: Sequence[Record]) -> None:
                 file.write(b"\t".join([b"%d" % row, *map(msgspec.json.encode, records)]) + b"\n")

@@ -10,14 +10,17 @@ import numpy as np
 
 from mi_fast.benchmark.registry import TASKS
 from mi_fast.data.dataset import Dataset
+from mi_fast.data.fingerprints import input_files
 from mi_fast.data.instructions import task_name_template
 from mi_fast.data.rows import Row
 from mi_fast.decoding.predictor import Predictor, Wording
 from mi_fast.decoding.settings import Decoding
-from mi_fast.evaluation.evaluate import Evaluation, Wordings, describe_data, every_instruction
+from mi_fast.evaluation.descriptions import Description, describe_data, differences
+from mi_fast.evaluation.evaluate import Evaluation, Wordings, every_instruction
 from mi_fast.evaluation.files import ANALYSIS_FORMAT_VERSION, PROBES_FILE
 from mi_fast.runtime.console import print_table, say
-from mi_fast.runtime.files import remove, write_json
+from mi_fast.runtime.files import read_json_object, write_json
+from mi_fast.runtime.outputs import Guard
 from mi_fast.runtime.ranks import Ranks
 from mi_fast.tokens.templates import OPTIONS, Template
 
@@ -103,14 +106,20 @@ def _option_order(scores: dict[str, Any]) -> dict[str, Any]:
     }
 
 
+def _is_probes(path: Path) -> bool:
+    return {"format_version", "discrimination", "option_order", "model"} <= read_json_object(path).keys()
+
+
 def run_probes(
     predictor: Predictor,
     dataset: Dataset,
     rows: np.ndarray,
     output: Path,
     decoding: Decoding,
-    model: dict[str, Any],
+    model: Description,
     ranks: Ranks,
+    *,
+    overwrite: bool = False,
 ) -> dict[str, Any]:
     """Writes probes.json, and beside it the evaluations that it sums up. A probe that fits no row is null."""
     other_tasks = OtherTasks(dataset, predictor.settings.prompt_mode == "task_name")
@@ -120,10 +129,21 @@ def run_probes(
         return rows[[bool(wordings(dataset[index])) for index in rows.tolist()]]
 
     def scores(name: str, chosen: np.ndarray, wordings: Wordings) -> dict[str, Any]:
-        return Evaluation(dataset, chosen, wordings).run(predictor, output / name, decoding, model, ranks)
+        evaluation = Evaluation(dataset, chosen, wordings)
+        return evaluation.run(predictor, output / name, decoding, model, ranks, overwrite=overwrite)
+
+    def begin() -> Description:
+        description = {"model": model, "data": describe_data(dataset, rows)}
+        guard = Guard(input_files(dataset), overwrite=overwrite)
+        if guard.holds_result(output / PROBES_FILE, _is_probes):
+            if found := differences(read_json_object(output / PROBES_FILE), description):
+                guard.check_may_differ(output, ", ".join(found))
+            if overwrite:  # Otherwise each evaluation refuses to change, so the file goes on describing them.
+                (output / PROBES_FILE).resolve().unlink()
+        return description
 
     borrowing, with_options = fitting(other_tasks), fitting(orders)
-    ranks.first(lambda: remove(output / PROBES_FILE))
+    description = ranks.first(begin)
     result: dict[str, Any] = {"format_version": ANALYSIS_FORMAT_VERSION, "discrimination": None, "option_order": None}
     if len(borrowing):
         firsts = (dataset[int(own[0])] for own in dataset.rows_by_task(borrowing).values())
@@ -132,7 +152,7 @@ def run_probes(
         result["discrimination"] = _discrimination(own, scores("other_instructions", borrowing, other_tasks), lenders)
     if len(with_options):
         result["option_order"] = _option_order(scores("option_orders", with_options, orders))
-    result |= {"model": model, "data": describe_data(dataset, rows)}
+    result |= description
     ranks.first(lambda: write_json(output / PROBES_FILE, result))
     return result
 

@@ -12,12 +12,13 @@ from mi_fast.model.lora import merge_adapters
 from mi_fast.runtime.errors import UserError, located
 from mi_fast.runtime.files import check_format, read_json, read_yaml, write_json
 from mi_fast.runtime.tensor_files import check_tensors, read_tensors, write_tensors
-from mi_fast.tokens.vocabulary import Vocabulary
+from mi_fast.tokens.vocabulary import TOKENIZER_FILES, Vocabulary
 from mi_fast.tokens.vqgan import VQGAN
 
 FORMAT_VERSION = 1
 SETTINGS_FILE, WEIGHTS_FILE, INSTRUCTIONS_FILE = "settings.json", "model.safetensors", "instructions.yaml"
 _VQGAN_FILE = "vqgan.safetensors"
+MODEL_FILES = (SETTINGS_FILE, WEIGHTS_FILE, INSTRUCTIONS_FILE, _VQGAN_FILE, "vqgan.yaml", *TOKENIZER_FILES)
 
 
 def write_all_but_weights(bundle: Bundle, folder: Path, lora_scale: float = 0.0) -> None:

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from mi_fast.benchmark.registry import is_text_task
 from mi_fast.runtime.errors import UserError
 from mi_fast.runtime.files import check_format, read_json
 
@@ -67,6 +68,12 @@ class Scores:
     text_aggregate: float | None
     intervals: dict[str, Interval] = field(default_factory=dict)
     data: Data = Data()
+    metrics_version: int = 1
+    text_tasks: list[str] | None = None
+
+    def is_text(self, task: str) -> bool:
+        """Whether it is a task of Natural Instructions. The first release went by its name alone."""
+        return is_text_task(task) if self.text_tasks is None else task in self.text_tasks
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,9 @@ from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple
 
-from mi_fast.evaluation.metrics import METRIC_FUNCTIONS
 from mi_fast.evaluation.predictions import Prediction, read_predictions
 from mi_fast.evaluation.scoring import agreement
+from mi_fast.metrics.registry import METRICS
 from mi_fast.runtime.errors import located
 from mi_fast.tokens.geometry import Box
 from mi_fast.tokens.values import Value, parse_value
@@ -51,7 +51,7 @@ class Example:
 def _reply(line: Prediction) -> Reply:
     with located(line.place):
         prompt = None if line.record.get("prompt") is None else parse_value(line.record["prompt"])
-    return Reply(prompt, line.value, METRIC_FUNCTIONS[line.metric](line.value, line.references, line.options))
+    return Reply(prompt, line.value, METRICS[line.metric].score(line.value, line.references, line.options))
 
 
 def _example(lines: Sequence[Prediction], agreeing: float | None) -> Example:

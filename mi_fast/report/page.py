@@ -7,7 +7,6 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
-from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,13 +14,15 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from mi_fast.data.pictures import ImageError, decode_picture, open_picture
 from mi_fast.evaluation.files import PREDICTIONS_FILE, heat_map_file
+from mi_fast.metrics.registry import METRICS_VERSION
 from mi_fast.report import charts, published, summaries
 from mi_fast.report.examples import Example, least_consistent
 from mi_fast.report.results import Comparison, Contender, find_comparisons
+from mi_fast.report.saving import save_report
 from mi_fast.report.tables import FORMATS, Number, Table, printable
 from mi_fast.runtime.console import print_table, say
 from mi_fast.runtime.errors import UserError, located
-from mi_fast.runtime.files import write_text
+from mi_fast.runtime.outputs import Guard
 from mi_fast.tokens.geometry import Box
 from mi_fast.tokens.values import Value, parse_value
 
@@ -95,6 +96,11 @@ def _notes(comparison: Comparison, tables: Iterable[Table]) -> list[str]:
         )
     if len({scores.data for contender in comparison.scored for scores in contender.scores}) > 1:
         notes.append("These evaluations are not all on the same rows, so their means over tasks may not be comparable.")
+    if any(scores.metrics_version < METRICS_VERSION for each in comparison.scored for scores in each.scores):
+        notes.append(
+            "Some of these scores are from an earlier definition of accuracy and ROUGE-L, which misjudged numbers "
+            "and text outside ASCII. `mi-fast score FOLDER` gives the present ones."
+        )
     return notes + (comparison.study.notes if comparison.study else [])
 
 
@@ -147,24 +153,18 @@ def _render(chapters: Sequence[_Chapter]) -> str:
     return printable(page.render(chapters=parts, style=style, script=script, script_hash=script_hash))
 
 
-def write_report(folders: Sequence[Path], output: Path) -> None:
+def write_report(folders: Sequence[Path], output: Path, *, overwrite: bool = False) -> None:
     """The tables go into the folder `<output's stem>_tables`."""
     if output.is_dir() or output.suffix.lower() not in (".html", ".htm"):
         raise UserError(f"{output}: the report is one page; name a file that ends in .html")
     chapters = _chapters(folders)
-    write_text(output, _render(chapters))
-    folder = output.with_name(f"{output.stem}_tables")
-    files = {
-        folder / f"{chapter.name}-{table.name}.{suffix}": export(table)
+    tables = {
+        f"{chapter.name}-{table.name}.{suffix}": export(table).encode()
         for chapter in chapters
         for table in chapter.tables.values()
         for suffix, (_, export) in FORMATS.items()
     }
-    for chapter, suffix in product(chapters, FORMATS):
-        for earlier in folder.glob(f"{chapter.name}-*.{suffix}"):  # This page may no longer have that table.
-            earlier.unlink()
-    for path, text in files.items():
-        write_text(path, text)
+    folder = save_report(output, _render(chapters).encode(), tables, Guard(overwrite=overwrite))
     say(f"The report is {output}, and its tables are in {folder}")
 
 

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from mi_fast.benchmark.registry import CLUSTERS, is_paper_text_task, is_text_task
+from mi_fast.benchmark.registry import CLUSTERS, is_paper_text_task
 from mi_fast.report.results import Comparison
 
 SOURCE = "Xu, Shen and Huang, ACL 2023"
@@ -63,10 +63,9 @@ def overall_for(comparison: Comparison) -> dict[str, Overall]:
     """A mean over tasks is given only where every result is over the same tasks as the paper's."""
     tasks = [set(scores.tasks) for contender in comparison.scored for scores in contender.scores]
     nine = {task for task, _ in _MEANS_AND_STDS}
-    same_multimodal = all({task for task in own if not is_text_task(task)} == nine for own in tasks)
-    same_text = all(
-        sum(map(is_text_task, own)) == sum(map(is_paper_text_task, own)) == _PAPER_TEXT_TASKS for own in tasks
-    )
+    text = comparison.text_tasks
+    same_multimodal = all(own - text == nine for own in tasks)
+    same_text = all(len(own & text) == sum(map(is_paper_text_task, own & text)) == _PAPER_TEXT_TASKS for own in tasks)
     fitting = same_multimodal, same_multimodal, same_text
     shown = {
         name: Overall(*(figure if fits else None for figure, fits in zip(_OVERALL[name], fitting)))

@@ -96,6 +96,11 @@ class Comparison:
         return [contender for contender in self.contenders if contender.scores]
 
     @property
+    def text_tasks(self) -> set[str]:
+        every = (scores for contender in self.contenders for scores in contender.scores)
+        return {task for scores in every for task in scores.tasks if scores.is_text(task)}
+
+    @property
     def origins(self) -> set[str]:
         results = [result for contender in self.contenders for result in contender.results]
         return {part.data.origin for own in results for part in (own.scores, own.attention, own.probes) if part}

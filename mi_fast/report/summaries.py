@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterable, Sequence
 from statistics import fmean, stdev
 
-from mi_fast.benchmark.registry import TASKS, is_text_task
+from mi_fast.benchmark.registry import TASKS
+from mi_fast.metrics.registry import METRICS
 from mi_fast.report import published
 from mi_fast.report.documents import Interval, Probes, Scores, TaskScore
 from mi_fast.report.results import Comparison, Contender
@@ -16,7 +17,6 @@ OVERALL = {
     "agreement": "Agreement",
     "text_aggregate": "Text tasks",
 }
-_METRIC_NAMES = {"rouge_l": "ROUGE-L", "box_accuracy": "box accuracy", "box_f1": "box F1"}
 _DECODE_NAMES = {"free": "", "rank": ", ranked"}
 _ALWAYS_SHOWN_SETTINGS = ("model", "batch_size", "lr", "precision")
 _SPREAD_NOTE = "± is the standard deviation over seeds; with one seed, brackets hold the 95% interval over test rows."
@@ -108,7 +108,7 @@ def _by_task(
     rows: list[list[Cell]] = [
         [
             TASKS[task].title if task in TASKS else task,
-            _METRIC_NAMES.get(metric, metric) + _DECODE_NAMES.get(decode, f", {decode}"),
+            (METRICS[metric].title if metric in METRICS else metric) + _DECODE_NAMES.get(decode, f", {decode}"),
         ]
         for task, metric, decode in keys
     ]
@@ -131,9 +131,8 @@ def _by_task(
 
 def task_scores(comparison: Comparison) -> Table | None:
     note = "The best score, and the mean and standard deviation, over a task's instructions; averaged over seeds."
-    return _by_task(
-        comparison, "tasks", "Scores by task", note, lambda key: not is_text_task(key[0]) and key[2] != "rank"
-    )
+    text = comparison.text_tasks
+    return _by_task(comparison, "tasks", "Scores by task", note, lambda key: key[0] not in text and key[2] != "rank")
 
 
 def ranked_scores(comparison: Comparison) -> Table | None:
@@ -143,7 +142,8 @@ def ranked_scores(comparison: Comparison) -> Table | None:
 
 def text_scores(comparison: Comparison) -> Table | None:
     note = "Natural Instructions tasks have one instruction each, and a black image."
-    return _by_task(comparison, "text_tasks", "Text tasks", note, lambda key: is_text_task(key[0]) and key[2] != "rank")
+    text = comparison.text_tasks
+    return _by_task(comparison, "text_tasks", "Text tasks", note, lambda key: key[0] in text and key[2] != "rank")
 
 
 def _probe_cells(seeds: Sequence[Probes]) -> list[Cell]:

@@ -1,29 +1,22 @@
 """What commands show: results on standard output; notices and progress on standard error."""
 
 import os
-import re
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
 from typing import Any, TextIO, cast
 
+from mi_fast.runtime.errors import printable, readable
 from mi_fast.runtime.files import STANDARD_OUTPUT, naming
 
 SECONDS_BETWEEN_LOG_LINES = 15
 
 _LOG_COLUMNS = 400
-# What a terminal would obey instead of showing, and halves of characters, which no encoding can write.
-_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def _is_first_rank() -> bool:
     return os.environ.get("RANK", "0") == "0"
-
-
-def escaped(text: str) -> str:
-    """With control characters spelt out, since names and values come from users' files."""
-    return _UNSAFE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
 def drop_pending(stream: TextIO) -> None:
@@ -73,13 +66,13 @@ def outlasting_the_log() -> Iterator[None]:
 def say(message: str, *, every_rank: bool = False) -> None:
     """A notice. No work ends because one could not be shown."""
     if sys.stderr and (every_rank or _is_first_rank()):
-        _Forgiving(sys.stderr).write(escaped(message) + "\n")
+        _Forgiving(sys.stderr).write(readable(message) + "\n")
 
 
 def show(text: str) -> None:
     """A line of a command's result."""
     with naming(STANDARD_OUTPUT):
-        print(escaped(text), flush=True)
+        print(printable(text), flush=True)
 
 
 def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]], title: str | None = None) -> None:
@@ -90,7 +83,7 @@ def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]], title:
     from rich.text import Text
 
     def plain(cell: object) -> Text:
-        return Text("" if cell is None else escaped(str(cell)))
+        return Text("" if cell is None else printable(str(cell)))
 
     if not _is_first_rank() or not sys.stdout:
         return
@@ -113,7 +106,7 @@ def progress(label: str, total: int, done: int = 0) -> Iterator[Callable[..., No
         text = [bars.TextColumn(field, markup=False) for field in ("{task.description}", "{task.fields[note]}")]
         columns = text[0], bars.BarColumn(), bars.MofNCompleteColumn(), bars.TimeRemainingColumn(), text[1]
         with bars.Progress(*columns, console=Console(stderr=True), transient=True) as bar:
-            task = bar.add_task(escaped(label), total=total, completed=done, note="")
+            task = bar.add_task(printable(label), total=total, completed=done, note="")
             yield lambda count=1, note=None: bar.update(task, advance=count, **({"note": note} if note else {}))
         return
     shown_at, last_note = time.monotonic(), ""

@@ -147,8 +147,24 @@ def write_lines(path: Path | None, lines: Iterable[bytes]) -> None:
         file.writelines(lines)
 
 
+def json_bytes(document: object) -> bytes:
+    # A file's name need not be valid Unicode. Its odd bytes become escapes, which JSON reads back as they were.
+    return (json.dumps(document, indent=2, ensure_ascii=False) + "\n").encode(errors="backslashreplace")
+
+
 def write_json(path: Path, document: object) -> None:
-    write_text(path, json.dumps(document, indent=2, ensure_ascii=False) + "\n")
+    write_bytes(path, json_bytes(document))
+
+
+@contextmanager
+def replacing_last(path: Path, document: object) -> Iterator[None]:
+    """For a JSON file that describes the files written inside: it is never beside ones that it does not describe."""
+    with atomic(path) as partial:
+        partial.write_bytes(json_bytes(document))
+        if path.is_file():
+            shutil.copymode(path, partial)
+            path.resolve().unlink()
+        yield
 
 
 def read_json(path: Path) -> Any:

@@ -4,15 +4,20 @@ Never an input. Never a file that mi_fast did not write. A finished result that 
 """
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Set
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
+import msgspec
+
 from mi_fast.runtime.errors import UserError
-from mi_fast.runtime.files import write_bytes
+from mi_fast.runtime.files import is_standard_output, write_bytes
 
 # Tells by its content whether mi_fast wrote a file, which also holds for a copy and for an earlier release's files.
 Recogniser = Callable[[Path], bool]
+
+_LITTER = (".DS_Store", "Thumbs.db")  # File managers leave these wherever they look.
 
 
 class Differs(UserError):
@@ -78,18 +83,57 @@ class Guard:
                 "choose another output, or add --overwrite to replace it"
             )
 
-    def needs_writing(self, path: Path, content: bytes, is_ours: Recogniser) -> bool:
-        """False if the file holds `content` already. Refuses if it may not be replaced."""
+    def needs_writing(self, path: Path, content: bytes, is_ours: Recogniser, called: Path | None = None) -> bool:
+        """False if the file holds `content` already. `called` is the result that the file is a part of."""
         self.check_not_input(path)
         if path.is_file() and path.stat().st_size == len(content) and path.read_bytes() == content:
             return False
         if self.holds_result(path, is_ours):
-            self.check_may_differ(path)
+            self.check_may_differ(called or path)
         return True
 
     def write(self, path: Path, content: bytes, is_ours: Recogniser) -> None:
         if self.needs_writing(path, content, is_ours):
             write_bytes(path, content)
+
+
+def has_lines_of(path: Path, required: Set[str], optional: Set[str] = frozenset()) -> bool:
+    """Whether each line is a JSON object with just those keys. One that somebody has added to is not ours any more."""
+    decode = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+    allowed = required | optional
+    with path.open("rb") as file:
+        if file.peek(1)[:1] != b"{":  # A large file of another kind may be one line.
+            return False
+        try:
+            return all(required <= decode(line).keys() <= allowed for line in file)
+        except (ValueError, RecursionError):
+            return False
+
+
+class ResultLines:
+    """Guards a JSONL file that is about to get `count` lines with those keys. Without a path there is nothing to guard.
+
+    It refuses at the first line that differs from a finished file's, so that little work is wasted.
+    """
+
+    def __init__(
+        self, path: Path | None, count: int, guard: Guard, keys: Set[str], optional_keys: Set[str] = frozenset()
+    ) -> None:
+        self._path = path
+        self._guard = guard
+        self._earlier: list[int] = []
+        if path is None or is_standard_output(path):
+            return
+        if guard.holds_result(path, lambda path: has_lines_of(path, keys, optional_keys)) and not guard.overwrite:
+            with path.open("rb") as file:
+                self._earlier = [hash(line.rstrip()) for line in file]
+            if len(self._earlier) != count:
+                guard.check_may_differ(path, f"its number of lines ({len(self._earlier):,} then, {count:,} now)")
+        path.parent.mkdir(parents=True, exist_ok=True)  # A fault here must not wait until the work is done.
+
+    def check(self, index: int, line: bytes) -> None:
+        if self._path and self._earlier and self._earlier[index] != hash(line):
+            self._guard.check_may_differ(self._path, f"line {index + 1}")
 
 
 def foreign_entry(folder: Path, is_ours: Recogniser) -> Path | None:
@@ -98,7 +142,7 @@ def foreign_entry(folder: Path, is_ours: Recogniser) -> Path | None:
         subfolders.sort()
         for name in sorted(names):
             path = Path(parent, name)
-            if not is_ours(path):
+            if name not in _LITTER and not is_ours(path):
                 return path
         for name in subfolders:
             if Path(parent, name).is_symlink():
@@ -112,3 +156,13 @@ def check_all_ours(folder: Path, is_ours: Recogniser) -> None:
         raise not_ours(folder)
     if foreign := foreign_entry(folder, is_ours):
         raise not_ours(foreign)
+
+
+def remove_ours(folder: Path, is_ours: Recogniser) -> None:
+    """Other files stay, with the folders that hold them."""
+    for parent, _, names in os.walk(folder, topdown=False):
+        for name in names:
+            if name in _LITTER or is_ours(Path(parent, name)):
+                Path(parent, name).unlink()
+        with suppress(OSError):
+            Path(parent).rmdir()

@@ -1,10 +1,14 @@
 """The data of a study, as all of its runs see it."""
 
 from functools import cached_property
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
-from mi_fast.benchmark.registry import TASKS, is_paper_text_task, is_text_task
-from mi_fast.data.dataset import open_dataset
+import numpy as np
+
+from mi_fast.benchmark.registry import TASKS, is_paper_text_task
+from mi_fast.data.dataset import Dataset, open_dataset
+from mi_fast.data.fingerprints import picture_digests, pictures_fingerprint, rows_fingerprint
 from mi_fast.data.splits import files_for, find_splits
 from mi_fast.evaluation.evaluate import PAPER_TEXT_TASKS
 from mi_fast.runtime.errors import UserError
@@ -17,6 +21,24 @@ _MULTIMODAL_KEYS = ("groups", "clusters", "max_rows_per_task", "templates_per_ta
 _NAMING_KEYS = ("tasks", "exclude_tasks", "weights")
 
 Keys = dict[str, Any]
+
+
+class TrainingData(NamedTuple):
+    content: list[str]  # Tells it from other data, wherever it lies.
+    as_written: dict[str, str]  # The same by the bytes of its files, which leaves out the pictures.
+    steps: int
+
+
+class TestData(NamedTuple):
+    dataset: Dataset
+    tasks: list[str] | None  # Those to evaluate; None for all.
+    content: list[Any]
+    as_written: Keys
+
+
+def _content(dataset: Dataset) -> list[str]:
+    rows = np.arange(len(dataset))
+    return [rows_fingerprint(dataset, rows), pictures_fingerprint(picture_digests(dataset, rows))]
 
 
 def _without(keys: Keys, *names: str) -> Keys:
@@ -33,7 +55,8 @@ class Corpus:
             raise UserError(f"{config.data}: a study needs a folder with a train and a test split")
         self.data, self.saved, self._config = config.data, saved, config
         self.has_text = bool(config.text_data or "text_train" in splits)
-        self._described: dict[str, tuple[dict[str, str], int]] = {}
+        self._described: dict[str, TrainingData] = {}
+        self._contents: dict[tuple[Path, ...], list[str]] = {}
 
     @cached_property
     def whole(self) -> Curriculum:
@@ -45,12 +68,18 @@ class Corpus:
     def multimodal_tasks(self) -> list[str]:
         return [task for task in self.whole.rows_by_task if task not in self.whole.text_tasks]
 
-    def describe(self, config: TrainConfig) -> tuple[dict[str, str], int]:
-        """Checks a run's keys. Returns what tells its data from other data, and its steps. Seeds share the answer."""
-        key = config.model_dump_json(exclude={"seed", "model"})
+    def content(self, curriculum: Curriculum) -> list[str]:
+        files = tuple(file.path for file in curriculum.dataset.files)
+        if files not in self._contents:
+            self._contents[files] = _content(curriculum.dataset)
+        return [*self._contents[files], curriculum.describe()["instructions"]]
+
+    def describe(self, config: TrainConfig) -> TrainingData:
+        """Also checks a run's keys. Seeds share the answer."""
+        key = config.model_dump_json(exclude={"seed", "model", "precision"})
         if key not in self._described:
             curriculum = Curriculum(config, self.saved, config.prompt_mode == "task_name")
-            self._described[key] = curriculum.describe(), curriculum.steps
+            self._described[key] = TrainingData(self.content(curriculum), curriculum.describe(), curriculum.steps)
         return self._described[key]
 
     def why_impossible(self, keys: Keys) -> str | None:
@@ -95,15 +124,17 @@ class Corpus:
         return kept
 
     @cached_property
-    def held_out(self) -> tuple[list[str] | None, Keys]:
-        """The tasks to evaluate (None for all), and what tells this test data from other data."""
+    def held_out(self) -> TestData:
         config, files = self._config, files_for(self.data, ["test", "text_test"])
         dataset = open_dataset(self.data, files, config.instructions, config.image_root, self.saved)
         names = list(dataset.rows_by_task())
         for _ in dataset:  # A bad row must not wait until the first run has trained.
             pass
         tasks = None
-        if any(map(is_paper_text_task, names)):
-            tasks = [*(name for name in names if not is_text_task(name)), PAPER_TEXT_TASKS]
+        text_tasks = dataset.text_task_names()
+        if any(map(is_paper_text_task, text_tasks)):
+            tasks = [*(name for name in names if name not in text_tasks), PAPER_TEXT_TASKS]
         wording = dataset.parser.instructions.to_save(names)
-        return tasks, {"rows": dataset.fingerprint, "instructions": [wording.get(name) for name in names]}
+        templates = [wording.get(name) for name in names]
+        as_written = {"rows": dataset.fingerprint, "instructions": templates}
+        return TestData(dataset, tasks, [*_content(dataset), templates], as_written)

@@ -27,4 +27,6 @@ class Job:
 
     @property
     def arguments(self) -> list[str]:
-        return [self.command, *(f"--{flag}={value}" for flag, value in self.flags.items() if value is not None)]
+        flags = [f"--{flag}={value}" for flag, value in self.flags.items() if value is not None]
+        # Whatever lies in an unfinished measurement's folder is a part of this same job.
+        return [self.command, *flags, *([] if self.recipe else ["--overwrite"])]

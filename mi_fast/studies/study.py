@@ -3,7 +3,7 @@
 import os
 import platform
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,22 +11,22 @@ import torch
 import yaml
 
 from mi_fast.demo.data import make_demo_data
+from mi_fast.evaluation.descriptions import AUTOMATIC_PRECISIONS
 from mi_fast.model.scratch import scratch_size
-from mi_fast.report.documents import STUDY_FILE, Entry, StudyFile
-from mi_fast.report.page import print_summary, write_report
-from mi_fast.runtime.console import print_table, say
+from mi_fast.report.documents import Entry, StudyFile
+from mi_fast.runtime.console import outlasting_the_log, print_table, say
 from mi_fast.runtime.devices import local_cores
 from mi_fast.runtime.errors import UserError
-from mi_fast.runtime.files import sole_user, write_json, write_text
+from mi_fast.runtime.files import sole_user, write_text
 from mi_fast.studies import designs
 from mi_fast.studies.designs import Arm, Design
 from mi_fast.studies.jobs import Job
 from mi_fast.studies.planning import Effort, Planner
+from mi_fast.studies.summary import earlier_summary, write_summary
 from mi_fast.training.config import TrainConfig, read_config
 
 DEFAULT_OUTPUT = Path("runs/studies")
 DEFAULT_RECIPE = "multiinstruct"
-REPORT_FILE = "report.html"
 
 Plan = list[tuple[Arm, int, list[Job]]]
 
@@ -70,10 +70,10 @@ def _design(study: Study, config: TrainConfig) -> Design:
     return replace(design, analyses=design.analyses | {"probe"} if study.probes else design.analyses - {"probe"})
 
 
-def _on_demo_scenes(config: TrainConfig, scenes: int | None) -> TrainConfig:
+def _on_demo_scenes(config: TrainConfig, scenes: int | None, *, overwrite: bool) -> TrainConfig:
     say("No data is given, so this study runs at small scale, on the demo's generated scenes.")
     folder = config.output.resolve() / (f"scenes-{scenes}" if scenes else "scenes")
-    return config.model_copy(update={"data": make_demo_data(folder, scenes)})
+    return config.model_copy(update={"data": make_demo_data(folder, scenes, overwrite=overwrite)})
 
 
 def _start_note(planner: Planner, arms: Sequence[Arm], config: TrainConfig) -> list[str]:
@@ -103,6 +103,22 @@ def _plan(study: Study, design: Design, config: TrainConfig, planner: Planner) -
     if not any(arm.keys for arm, _, _ in plan):
         raise UserError(f"the study has nothing to train. {notes[-1]}")
     return plan, notes
+
+
+def _plan_on_stored_work(study: Study, design: Design, config: TrainConfig, planner: Planner) -> tuple[Plan, list[str]]:
+    """`precision=auto` means the precision in which most of the study is there, though this machine's may differ."""
+    own = planner.automatic
+
+    def jobs_begun(precision: str) -> int:
+        planner.begin(precision)
+        plan, _ = _plan(study, design, config, planner)
+        return sum(job.output.exists() for _, _, job in _distinct_jobs(plan))
+
+    if config.precision == "auto" and config.output.exists():
+        planner.begin(max(dict.fromkeys([own, *AUTOMATIC_PRECISIONS]), key=jobs_begun))
+    if planner.automatic != own:
+        say(f"Keeping {planner.automatic}, the precision of the work in {config.output}.")
+    return _plan(study, design, config, planner)
 
 
 def _distinct_jobs(plan: Plan) -> list[tuple[str, int, Job]]:
@@ -135,21 +151,28 @@ def _entry(arm: Arm, seed: int, jobs: Sequence[Job], folder: Path) -> Entry:
     return Entry(arm.label, seed, list(folders.values()), arm.published, arm.point, arm.series)
 
 
-def run_study(study: Study, launch: Callable[[list[str]], None], *, dry_run: bool = False) -> None:
+def run_study(
+    study: Study, launch: Callable[[list[str]], None], *, dry_run: bool = False, overwrite: bool = False
+) -> None:
     """`launch` runs the `mi-fast` command with those arguments."""
     config = _settings(study)
     design = _design(study, config)
     if config.data is None:
-        config = _on_demo_scenes(config, study.scenes)
+        config = _on_demo_scenes(config, study.scenes, overwrite=overwrite)
     output, planner = config.output.resolve(), Planner(config, study.effort)
-    plan, notes = _plan(study, design, config, planner)
+    folder = output / study.name
+    earlier_summary(folder)  # Refuses now what would be refused after all the work.
+    plan, notes = _plan_on_stored_work(study, design, config, planner)
     jobs = _distinct_jobs(plan)
     for note in notes:
         say(note)
     _print_jobs(jobs, output)
     if dry_run:
         return
-    with sole_user(output):
+    with outlasting_the_log(), sole_user(output):
+        if any(job.recipe and job.output in planner.adoptions.new_folders for _, _, job in jobs):
+            say("Runs that were stored without a fingerprint of their pictures are taken to have had the same ones.")
+        planner.adoptions.record()
         planner.write_vocabularies()
         missing = [(label, seed, job) for label, seed, job in jobs if not job.is_done]
         for number, (label, seed, job) in enumerate(missing, 1):
@@ -157,9 +180,6 @@ def run_study(study: Study, launch: Callable[[list[str]], None], *, dry_run: boo
             if job.recipe:
                 write_text(job.flags["config"], yaml.safe_dump(dict(job.recipe), sort_keys=False))
             launch([*job.arguments, f"--gpus={study.effort.ranks}"])
-        folder = output / study.name
         entries = [_entry(arm, seed, own, folder) for arm, seed, own in plan]
         described = StudyFile(design.title, entries, design.axis, notes, study.command, _hardware(study.effort.ranks))
-        write_json(folder / STUDY_FILE, asdict(described))
-        print_summary(folder)
-        write_report([folder], folder / REPORT_FILE)
+        write_summary(described, folder, overwrite=overwrite)

@@ -6,16 +6,18 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from mi_fast.model.bundle import Bundle
-from mi_fast.model.folder import WEIGHTS_FILE, read_all_but_weights, write_folder
+from mi_fast.model.folder import MODEL_FILES, WEIGHTS_FILE, read_all_but_weights, write_folder
 from mi_fast.model.layouts import from_fairseq, to_fairseq
 from mi_fast.runtime.console import say
 from mi_fast.runtime.errors import UserError
 from mi_fast.runtime.files import atomic, check_format, read_json, remove, write_json
+from mi_fast.runtime.outputs import foreign_entry
 from mi_fast.runtime.tensor_files import read_tensors, write_tensors
 from mi_fast.training.engine import OptimizerState
 
 FORMAT_VERSION = 1
 _STATE_FILE, _OPTIMIZER_FILE = "state.json", "optimizer.safetensors"
+STEP_PATTERN = "step-" + "[0-9]" * 8
 
 
 @dataclass
@@ -33,6 +35,10 @@ def step_name(step: int) -> str:
 
 def step_of(folder: Path) -> int:
     return int(folder.name.removeprefix("step-"))
+
+
+def is_checkpoint_file(path: Path) -> bool:
+    return path.name in (*MODEL_FILES, _STATE_FILE, _OPTIMIZER_FILE) or path.name.endswith(".partial")
 
 
 def _checksum(path: Path) -> int:
@@ -61,7 +67,7 @@ class Checkpoints:
         self.folder = folder
 
     def all(self) -> list[Path]:
-        return sorted(self.folder.glob("step-" + "[0-9]" * 8))
+        return sorted(self.folder.glob(STEP_PATTERN))
 
     def newest_sound(self) -> Path | None:
         """Damaged ones are renamed, so that they neither count as kept nor get deleted."""
@@ -104,8 +110,9 @@ class Checkpoints:
         return True
 
     def prune(self, keep: int, best_step: int | None) -> None:
+        """A checkpoint into which somebody has put files of their own is kept."""
         for path in self.all()[:-keep]:
-            if step_of(path) != best_step:
+            if step_of(path) != best_step and not foreign_entry(path, is_checkpoint_file):
                 remove(path.rename(path.with_name(f".{path.name}.pruned")))  # Never half deleted under its own name.
 
 

@@ -12,7 +12,7 @@ from mi_fast.data.loader import Loader, StepData
 from mi_fast.data.sampling import mix
 from mi_fast.decoding.predictor import Predictor
 from mi_fast.decoding.settings import Decoding
-from mi_fast.evaluation.evaluate import SCORES_FILE
+from mi_fast.evaluation.files import SCORES_FILE
 from mi_fast.model.bundle import Bundle
 from mi_fast.model.folder import write_folder
 from mi_fast.model.layouts import to_fairseq
@@ -22,6 +22,7 @@ from mi_fast.runtime.errors import UserError
 from mi_fast.runtime.files import atomic, write_json
 from mi_fast.runtime.prefetch import prefetched
 from mi_fast.runtime.ranks import Ranks
+from mi_fast.runtime.repeats import Repeats
 from mi_fast.training.checkpoints import Progress
 from mi_fast.training.config import TrainConfig
 from mi_fast.training.curriculum import MAX_SKIPPED_SHARE, Curriculum
@@ -62,6 +63,7 @@ class Trainer:
         self.log = MetricsLog(self.run.path, self.progress.step) if self.ranks.rank == 0 else None
         self.monitor = Monitor(self.progress, self.log, scales_loss=self.config.precision == "fp16")
         self._saved_step, self._saved_at = self.progress.step, time.monotonic()
+        self.skips = Repeats()
         self._filler = self.loader.synthetic()
         optimizer, plan = self.engine.optimizer, self.engine.plan
         self._schedules = {
@@ -138,26 +140,32 @@ class Trainer:
         )
         if skipped and progress.skipped_rows + len(skipped) > MAX_SKIPPED_SHARE * rows:
             raise UserError(
-                f"{skipped[-1]} (over {MAX_SKIPPED_SHARE:.0%} of rows have such images; `mi-fast check` lists them)"
+                f"{skipped[-1]} (over {MAX_SKIPPED_SHARE:.0%} of rows cannot be used; `mi-fast check` lists them)"
             )
         for reason in skipped:
-            console.say(f"Skipped {reason}")
+            if self.skips.add(reason):
+                console.say(f"Skipped {reason}")
         progress.samples, progress.skipped_rows = samples, progress.skipped_rows + len(skipped)
         progress.cut_sequences += sum(own.cuts for own in reports)
+
+    def set_rate(self, step: int) -> float:
+        """Sets and returns the learning rate of a step, counted from 0."""
+        stage = self.curriculum.stage_at(step)
+        self._schedules[stage.first_step](step - stage.first_step)
+        return self.engine.optimizer.param_groups[0]["lr"]
 
     def _step(self, data: StepData, reports: list[_RankReport], wait_s: float) -> None:
         config, step = self.config, self.progress.step
         stage = self.curriculum.stage_at(step)
         if step and step == stage.first_step:  # As if the second stage were a run of its own.
             self.engine.load_optimizer(OptimizerState({}, {}, {}))
-        self._schedules[stage.first_step](step - stage.first_step)
+        lr = self.set_rate(step)
         torch.manual_seed(mix(config.seed, step, self.ranks.rank))
         tokens = sum(own.tokens for own in reports)
         outcome = self.engine.step(data.batches, max(own.batches for own in reports), max(tokens, 1), self._filler)
         self.progress.step = step = step + 1
         places = [place for own in reports for place in own.places]
         is_logged = step == 1 or self._is_due(config.log_every, step) or self._is_due(config.eval_every, step)
-        lr = self.engine.optimizer.param_groups[0]["lr"]
         self.monitor.add(StepFacts(step, len(places), tokens, lr, wait_s, places, is_logged), outcome)
 
     def _current(self, *, merged: bool) -> Bundle:
@@ -192,7 +200,11 @@ class Trainer:
         bundle = self._current(merged=True)
         predictor = Predictor(bundle, self.ranks.device, config.precision, config.decoder)
         model = {"name": f"{self.run.path} at step {step}", "fingerprint": bundle.fingerprint()}
-        scores = validation.run(predictor, output, Decoding("free"), model, self.ranks)
+        try:
+            scores = validation.run(predictor, output, Decoding("free"), model, self.ranks, overwrite=True)
+        except OSError as error:  # A full disk must not end the run, whose checkpoint it may have cost too.
+            console.say(f"{output} could not be written ({error.strerror or error}); training goes on.")
+            return
         console.say(f"Step {step}: validation score {headline(scores):.2f}")
         if self.log:
             overall = {f"valid_{name}": scores[name] for name in ("aggregate", "sensitivity", "text_aggregate")}
@@ -206,6 +218,7 @@ class Trainer:
         bundle = self._current(merged=True)
 
         def write() -> None:
+            self.run.set_model_aside()
             with atomic(self.run.model) as partial:
                 write_folder(bundle, partial)
                 write_json(partial / EXPORT_FILE, {"step": self.progress.step})

@@ -8,6 +8,7 @@ from mi_fast.runtime.console import say
 from mi_fast.runtime.files import write_text
 
 METRICS_FILE = "metrics.jsonl"
+EVENTS_FOLDER = "tensorboard"
 
 Metrics = Mapping[str, float | None]
 
@@ -26,7 +27,7 @@ class MetricsLog:
         from torch.utils.tensorboard import SummaryWriter
 
         self._path, self._lines = run / METRICS_FILE, [line for line in read_metrics(run) if line["step"] <= step]
-        self._events = SummaryWriter(str(run / "tensorboard"), purge_step=step + 1, flush_secs=10)
+        self._events = SummaryWriter(str(run / EVENTS_FOLDER), purge_step=step + 1, flush_secs=10)
         self._is_behind, self._failed = False, set[str]()
         self._rewrite()
 
@@ -47,6 +48,9 @@ class MetricsLog:
             self._failed.add(name)
             return False
         return True
+
+    def last(self, name: str) -> float | None:
+        return next((line[name] for line in reversed(self._lines) if name in line), None)
 
     def add(self, step: int, metrics: Metrics) -> None:
         """Metrics for the step that was logged last join its line."""

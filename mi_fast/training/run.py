@@ -1,18 +1,21 @@
 """Starts or resumes a run."""
 
+from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from mi_fast.model.bundle import Bundle
 from mi_fast.model.scratch import scratch_size
 from mi_fast.model.sources import read_model
-from mi_fast.runtime.console import say
+from mi_fast.runtime.console import outlasting_the_log, say
 from mi_fast.runtime.devices import explaining_memory, select_kernels
 from mi_fast.runtime.errors import UserError
 from mi_fast.runtime.files import sole_user
+from mi_fast.runtime.outputs import Differs, Guard
 from mi_fast.runtime.ranks import Ranks, join_ranks
-from mi_fast.training import checkpoints, preparation
+from mi_fast.training import checkpoints, identity, preparation
 from mi_fast.training.config import SCRATCH_ONLY, TrainConfig, find_config
 from mi_fast.training.curriculum import Curriculum
 from mi_fast.training.deepspeed_config import DEFAULT_FILE, DeepSpeedPlan, plan_deepspeed
@@ -23,19 +26,35 @@ _MEMORY_ADVICE = (
     "lower micro_batch (or set micro_batch=auto), or set activation_checkpointing=true, freeze_resnet=true or "
     "lora_rank=16, or pass --ds_config zero2_offload.json; the same command then resumes"
 )
+# Changing only these moves the end of a run, and so can end it at its last checkpoint.
+_LENGTH_KEYS = frozenset({"steps", "epochs", "text_steps", "text_epochs"})
 
 
-def train(config: TrainConfig, ds_config: str | None = None) -> Path:
-    """Returns the folder of the trained model. Under a launcher, every rank calls this."""
+def train(config: TrainConfig, ds_config: str | None = None, *, overwrite: bool = False) -> Path:
+    """Returns the folder of the trained model. Under a launcher, every rank calls this.
+
+    With `overwrite`, a run in the same folder that differs is replaced. One that does not is resumed, as always.
+    """
     ranks = join_ranks()
-    plan, config = plan_deepspeed(find_config(ds_config or DEFAULT_FILE, ".json"), config, ranks.device, ranks.count)
-    select_kernels(config.kernels, ranks.device)
     run = RunFolder(config.output)
+    ds_path = find_config(ds_config or DEFAULT_FILE, ".json")
+    ranks.first(run.check_is_ours)
+    plan, settled = identity.plan_keeping_precision(
+        ds_path, config, ranks.first(run.precision), ranks.device, ranks.count
+    )
     with ExitStack() as stack:
+        stack.enter_context(outlasting_the_log())
         stack.enter_context(explaining_memory(_MEMORY_ADVICE))
-        ranks.first(run.check_is_ours)
+        select_kernels(config.kernels, ranks.device)
         ranks.first(lambda: stack.enter_context(sole_user(run.path)))
-        if trainer := _prepare(config, plan, run, ranks):
+        try:
+            trainer = _prepare(settled, plan, run, ranks, afresh=False)
+        except Differs:
+            if not overwrite:
+                raise
+            plan, settled = plan_deepspeed(ds_path, config, ranks.device, ranks.count)
+            trainer = _prepare(settled, plan, run, ranks, afresh=True)
+        if trainer:
             if trainer.log:
                 stack.callback(trainer.log.close)
             trainer.train()
@@ -52,50 +71,117 @@ def _pretrained(config: TrainConfig) -> Bundle | None:
     return read_model(config.model, config.tokenizer).overridden(config.vqgan)
 
 
-def _prepare(config: TrainConfig, plan: DeepSpeedPlan, run: RunFolder, ranks: Ranks) -> Trainer | None:
-    """None if the run has finished."""
-    ranks.first(lambda: run.changes(config, plan.describe()))  # Before the slow parts.
-    checkpoint = ranks.first(run.checkpoints.newest_sound)
+def _open(config: TrainConfig, checkpoint: Path | None) -> tuple[Bundle, Curriculum]:
+    """The weights to go on from, and the data as that model words it."""
     bundle = checkpoints.read_bundle(checkpoint) if checkpoint else _pretrained(config)
     prompt_mode = config.prompt_mode or (bundle and bundle.settings.prompt_mode)
     curriculum = Curriculum(config, bundle.instructions if bundle else {}, prompt_mode == "task_name")
-    if size := None if bundle else scratch_size(config.model):
+    if bundle is None:
+        size = scratch_size(config.model)
+        assert size is not None
         bundle = preparation.start_from_scratch(size, config, curriculum)
-    assert bundle is not None
     keys = {"image_size", "bin_span", "code_image_size", "prompt_mode", "missing_image"}
     wording = curriculum.dataset.parser.instructions.to_save(curriculum.rows_by_task)
-    bundle = replace(bundle.overridden(**config.model_dump(include=keys)), instructions=wording)
+    return replace(bundle.overridden(**config.model_dump(include=keys)), instructions=wording), curriculum
+
+
+def _inputs(config: TrainConfig) -> list[str | Path | None]:
+    start = Path(config.model).expanduser()
+    files = config.tokenizer, config.vqgan, config.data, config.text_data, config.valid_data, config.instructions
+    return [start, start / "model", *files]
+
+
+def _check_steps_are_left(run: RunFolder, done: int, steps: int, changes: Mapping[str, str]) -> None:
+    if done > steps:
+        raise Differs(
+            f"{run.path}: is at step {done} already, past the {steps} asked for; "
+            "choose another output, or add --overwrite to replace it"
+        )
+    if done == steps and (untrained := [words for key, words in changes.items() if key not in _LENGTH_KEYS]):
+        raise Differs(
+            f"{run.path}: has done all of its {steps:,} steps, so nothing would be trained with the change in "
+            f"{', '.join(untrained)}; raise steps or epochs to go on from it, choose another output, "
+            "or add --overwrite to train it again from the start"
+        )
+
+
+def _prepare(config: TrainConfig, plan: DeepSpeedPlan, run: RunFolder, ranks: Ranks, *, afresh: bool) -> Trainer | None:
+    """None if the run has finished. `afresh` replaces what the folder holds, once the new run is known to work."""
+    now: dict[str, Any] = {
+        "settings": identity.decisive_settings(config),
+        "content": plan.describe(),
+        "fingerprints": ranks.first(lambda: identity.source_fingerprints(config)),
+    }
+
+    def compare() -> dict[str, str]:
+        return {} if afresh else ranks.first(lambda: run.changes(now, allowed=config.allow_changes))
+
+    compare()  # The settings alone, before the slow parts.
+    checkpoint = None if afresh else ranks.first(run.checkpoints.newest_sound)
+    bundle, curriculum = _open(config, checkpoint)
     loader = preparation.make_loader(config, plan, bundle, curriculum, ranks)
+    now["steps"] = curriculum.steps
+    now["content"] |= curriculum.describe()
+    now["fingerprints"] |= ranks.first(lambda: identity.data_fingerprints(curriculum))
+    changes = compare()
 
     progress = checkpoints.read_progress(checkpoint) if checkpoint else checkpoints.Progress()
-    if progress.step > curriculum.steps:
-        raise UserError(f"{run.path}: is at step {progress.step} already, past the {curriculum.steps} asked for")
-    content = plan.describe() | curriculum.describe()
-    changes = ranks.first(lambda: run.changes(config, content))
-    if ranks.first(run.exported_step) == curriculum.steps:
+    is_finished = not afresh and ranks.first(run.exported_step) == curriculum.steps
+    _check_steps_are_left(run, curriculum.steps if is_finished else progress.step, curriculum.steps, changes)
+    stored = {} if afresh else ranks.first(run.stored)
+    if stored and "fingerprints" not in stored:
+        say(f"{run.path} was begun without a fingerprint of its pictures, so they are taken to be the same.")
+    if is_finished:
         say(f"{run.path} has finished its {curriculum.steps:,} steps already.")
         return None
     if changes:
-        say(f"Going on with changes in {', '.join(changes)}.")
-    ranks.first(lambda: run.record(config, plan, content, curriculum.steps))
+        say(f"Going on with changes in {', '.join(changes.values())}.")
     curriculum.print_rows()
 
     model = preparation.make_model(config, bundle)
-    if size:
+    if not checkpoint and scratch_size(config.model):
         preparation.calibrate(model, loader, curriculum)
     embedding_rows = len(model.embed_tokens)
     engine = preparation.make_engine(config, plan, model, loader, ranks)
     if checkpoint:
         engine.load_optimizer(checkpoints.read_optimizer(checkpoint, engine.trained, embedding_rows))
         say(f"Resuming from step {progress.step:,} of {curriculum.steps:,}.")
-    ranks.first(lambda: run.forget_validation_after(progress.step))
-    return Trainer(config, curriculum, loader, engine, replace(bundle, weights={}), run, ranks, progress)
+
+    def claim_folder() -> None:
+        if afresh:
+            run.clear(Guard(_inputs(config)))
+            say(f"The earlier run in {run.path} is replaced.")
+        run.set_model_aside()
+        run.record(now, config, plan)
+        run.forget_validation_after(progress.step)
+
+    ranks.first(claim_folder)
+    trainer = Trainer(config, curriculum, loader, engine, replace(bundle, weights={}), run, ranks, progress)
+    if changes and 0 < progress.step < curriculum.steps:
+        _explain_schedule(trainer, earlier_steps=stored["steps"])
+    return trainer
+
+
+def _explain_schedule(trainer: Trainer, earlier_steps: int) -> None:
+    """The rate follows from the step and the run's length, so a longer run raises one that had decayed."""
+    step, steps = trainer.progress.step, trainer.curriculum.steps
+    length = f"{steps:,} steps, not {earlier_steps:,}" if steps != earlier_steps else f"{steps:,} steps"
+    last_rate = trainer.log and trainer.log.last("lr")
+    was = "" if last_rate is None else f"was last {last_rate:.3g}, "
+    say(
+        f"The schedule is now that of a run of {length}: the learning rate {was}goes on at "
+        f"{trainer.set_rate(step):.3g} in step {step + 1:,}, and ends at {trainer.set_rate(steps - 1):.3g}."
+    )
 
 
 def _summarise(trainer: Trainer) -> None:
     progress = trainer.progress
+    summaries = list(trainer.skips.summaries())
+    if len(summaries) < trainer.skips.total:  # Otherwise each has been said already.
+        for summary in summaries:
+            say(f"Skipped {summary}")
     counts = {
-        "rows skipped for an unreadable image": progress.skipped_rows,
+        "rows skipped for an unreadable image or a box outside it": progress.skipped_rows,
         "steps skipped as not finite": progress.skipped_steps,
         "prompts or targets cut to fit": progress.cut_sequences,
     }

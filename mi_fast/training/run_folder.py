@@ -1,30 +1,29 @@
 """The folder of one run, and the guard against mixing two runs in it."""
 
 from collections.abc import Mapping
+from itertools import count
 from pathlib import Path
 from typing import Any
 
-from mi_fast.evaluation.evaluate import SCORES_FILE
+from mi_fast.evaluation.files import PREDICTIONS_FILE, PROGRESS_FOLDER, SCORES_FILE
+from mi_fast.model.folder import MODEL_FILES
+from mi_fast.runtime.console import say
 from mi_fast.runtime.errors import UserError
-from mi_fast.runtime.files import check_format, read_json, remove, write_json, write_text
-from mi_fast.training.checkpoints import Checkpoints, step_name, step_of
-from mi_fast.training.config import CONFIG_FILE, FREE_ON_RESUME, TrainConfig, config_to_yaml
+from mi_fast.runtime.files import LOCK_FILE, check_format, read_json, read_json_object, remove, write_json, write_text
+from mi_fast.runtime.outputs import Differs, Guard, check_all_ours, remove_ours
+from mi_fast.training import identity
+from mi_fast.training.checkpoints import STEP_PATTERN, Checkpoints, is_checkpoint_file, step_name, step_of
+from mi_fast.training.config import CONFIG_FILE, TrainConfig, config_to_yaml
 from mi_fast.training.deepspeed_config import DeepSpeedPlan
-from mi_fast.training.metrics_log import METRICS_FILE
+from mi_fast.training.metrics_log import EVENTS_FOLDER, METRICS_FILE
 
 FORMAT_VERSION = 1
 RUN_FILE = "run.json"
-DEEPSPEED_FILE, EXPORT_FILE = "ds_config.json", "training.json"
-_SHAPE_KEYS = (
-    "model",
-    "tokenizer",
-    "bins",
-    "bpe_size",
-    "vqgan",
-    "lora_rank",
-    "lora_alpha",
-    "freeze_resnet",
-    "optimizer",
+DEEPSPEED_FILE = "ds_config.json"
+EXPORT_FILE = "training.json"
+# A checkpoint cannot go on under another value of these.
+_SHAPE_KEYS = frozenset(
+    {*identity.SOURCE_KEYS, "bins", "bpe_size", "lora_rank", "lora_alpha", "freeze_resnet", "optimizer"}
 )
 
 
@@ -32,61 +31,98 @@ def headline(scores: Mapping[str, Any]) -> float:
     return scores["text_aggregate"] if scores["aggregate"] is None else scores["aggregate"]
 
 
+def _is_validation_file(path: Path) -> bool:
+    return path.name in (SCORES_FILE, PREDICTIONS_FILE, LOCK_FILE) or path.parent.name == PROGRESS_FOLDER
+
+
+def _is_model_file(path: Path) -> bool:
+    return path.name in (*MODEL_FILES, EXPORT_FILE)
+
+
+def _is_events_file(path: Path) -> bool:
+    return path.name.startswith("events.out.tfevents.")
+
+
 class RunFolder:
     def __init__(self, path: Path) -> None:
-        self.path, self.model, self.checkpoints = path, path / "model", Checkpoints(path / "checkpoints")
+        self.path = path
+        self.model = path / "model"
+        self.checkpoints = Checkpoints(path / "checkpoints")
 
     def check_is_ours(self) -> None:
-        if (self.path / RUN_FILE).exists():
-            check_format(self.path / RUN_FILE, read_json(self.path / RUN_FILE).get("format_version"), FORMAT_VERSION)
-        elif self.path.is_dir() and any(not path.name.startswith(".") for path in self.path.iterdir()):
+        stored = read_json_object(self.path / RUN_FILE)
+        if "format_version" in stored:
+            check_format(self.path / RUN_FILE, stored["format_version"], FORMAT_VERSION)
+        is_run = {"settings", "content"} <= stored.keys()
+        if not is_run and self.path.is_dir() and any(not path.name.startswith(".") for path in self.path.iterdir()):
             raise UserError(f"{self.path}: holds files and is not a run; choose another output")
 
-    def _has_results(self) -> bool:
+    def stored(self) -> dict[str, Any]:
+        """run.json; empty until the run has something to lose."""
         metrics = self.path / METRICS_FILE
-        return bool(self.checkpoints.all()) or self.model.exists() or (metrics.exists() and metrics.stat().st_size > 0)
+        has_results = self.checkpoints.all() or self.model.exists() or (metrics.exists() and metrics.stat().st_size > 0)
+        return read_json_object(self.path / RUN_FILE) if has_results else {}
 
-    def changes(self, config: TrainConfig, content: Mapping[str, Any]) -> list[str]:
-        """How these settings differ from the run's. `content` describes the data and optimizer."""
-        if not (self.path / RUN_FILE).exists() or not self._has_results():
-            return []
-        stored = read_json(self.path / RUN_FILE)
-        defaults = TrainConfig().model_dump(mode="json")  # For keys that are newer than the run.
-        before = defaults | stored["settings"] | stored["content"]
-        now = config.model_dump(mode="json", exclude=set(FREE_ON_RESUME)) | dict(content)
-        differing = [key for key, value in now.items() if before.get(key) != value]
-        changes = [
-            f"the content of the {key}"
-            if key in ("data", "instructions")
-            else f"{key} ({before[key]} then, {now[key]} now)"
-            for key in differing
-        ]
-        can_go_on = not set(differing) & set(_SHAPE_KEYS) and bool(self.checkpoints.all())
-        if changes and not (config.allow_changes and can_go_on):
-            way_on = ", or add allow_changes=true to go on from its checkpoint" if can_go_on else ""
-            raise UserError(
-                f"{self.path}: holds a run that differs in {', '.join(changes)}; choose another output{way_on}"
+    def precision(self) -> str | None:
+        return self.stored().get("settings", {}).get("precision")
+
+    def changes(self, now: Mapping[str, Any], *, allowed: bool) -> dict[str, str]:
+        """How `now`, in the form of run.json, differs from the run. Refuses changes that it cannot go on with."""
+        stored = self.stored()
+        found = identity.changes(stored, now) if stored else {}
+        can_go_on = _SHAPE_KEYS.isdisjoint(found) and bool(self.checkpoints.all())
+        if found and not (allowed and can_go_on):
+            way_on = "add allow_changes=true to go on from its checkpoint, " if can_go_on else ""
+            raise Differs(
+                f"{self.path}: holds a run that differs in {', '.join(found.values())}; "
+                f"choose another output, {way_on}or add --overwrite to replace it"
             )
-        return changes
+        return found
 
-    def record(self, config: TrainConfig, plan: DeepSpeedPlan, content: Mapping[str, Any], steps: int) -> None:
-        settings = config.model_dump(mode="json", exclude=set(FREE_ON_RESUME))
-        described = {"format_version": FORMAT_VERSION, "steps": steps, "settings": settings, "content": content}
-        write_json(self.path / RUN_FILE, described)
+    def record(self, now: Mapping[str, Any], config: TrainConfig, plan: DeepSpeedPlan) -> None:
+        # The start of a resumed run may be gone, and its fingerprint still tells it from others.
+        fingerprints = self.stored().get("fingerprints", {}) | now["fingerprints"]
+        write_json(self.path / RUN_FILE, {"format_version": FORMAT_VERSION, **now, "fingerprints": fingerprints})
         write_text(self.path / CONFIG_FILE, config_to_yaml(config, {"allow_changes", *plan.replaced_keys(config)}))
         write_json(self.path / DEEPSPEED_FILE, read_json(plan.path))
+
+    def clear(self, guard: Guard) -> None:
+        """Removes the run's results, or refuses before removing any."""
+        folders = {
+            **dict.fromkeys([self.model, *self.path.glob(f"model-{STEP_PATTERN}*")], _is_model_file),
+            self.checkpoints.folder: is_checkpoint_file,
+            self.path / "valid": _is_validation_file,
+            self.path / EVENTS_FOLDER: _is_events_file,
+        }
+        for folder, is_ours in folders.items():
+            check_all_ours(folder, is_ours)
+            for path in (folder, *folder.rglob("*")):
+                guard.check_not_input(path)
+        for folder, is_ours in folders.items():
+            remove_ours(folder, is_ours)
+        remove(self.path / METRICS_FILE)
+
+    def set_model_aside(self) -> None:
+        """Keeps an earlier model under its step's name, where it cannot pass for the result of the present run."""
+        if not (self.model.is_dir() and any(self.model.iterdir())):
+            return
+        name = f"model-{step_name(self.exported_step() or 0)}"
+        candidates = (self.path / (f"{name}-{number}" if number > 1 else name) for number in count(1))
+        kept = next(path for path in candidates if not path.exists())
+        self.model.rename(kept)
+        say(f"The earlier model is kept as {kept}")
 
     def validation(self, step: int) -> Path:
         return self.path / "valid" / step_name(step)
 
     def forget_validation_after(self, step: int) -> None:
         """Those steps are about to be repeated."""
-        for folder in self.path.glob("valid/step-*"):
+        for folder in self.path.glob(f"valid/{STEP_PATTERN}"):
             if step_of(folder) > step:
-                remove(folder)
+                remove_ours(folder, _is_validation_file)
 
     def exported_step(self) -> int | None:
-        return read_json(self.model / EXPORT_FILE)["step"] if (self.model / EXPORT_FILE).exists() else None
+        return read_json_object(self.model / EXPORT_FILE).get("step")
 
     def best_step(self) -> int | None:
         """Of the checkpoints that exist, the one with the best validation score."""

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def deferred_signals() -> Iterator[list[int]]:
-    """Yields the list of SIGTERM and SIGINT received. A second Ctrl-C is not deferred."""
+    """Yields the list of SIGTERM, SIGINT and SIGHUP received. A second Ctrl-C is not deferred."""
     received: list[int] = []
 
     def note(number: int, _: object) -> None:
@@ -16,7 +16,11 @@ def deferred_signals() -> Iterator[list[int]]:
             raise KeyboardInterrupt
         received.append(number)
 
-    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    numbers = []
+    if threading.current_thread() is threading.main_thread():
+        numbers = [signal.SIGINT, signal.SIGTERM]
+        if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # Under nohup, a closed terminal ends nothing.
+            numbers.append(signal.SIGHUP)
     previous = {number: signal.signal(number, note) for number in numbers}
     try:
         yield received

@@ -78,8 +78,8 @@ def test_a_model_learns_to_draw_and_to_read_codes(ds_config, squares, tmp_path):
     if steps > 2:
         coder = model.predictor.coder
         for result, wanted in zip(results, (first, second)):
-            coder.write_picture(coder.encode(wanted["image"]), tmp_path / "wanted.png")
-            assert Image.open(result["prediction"]["image"]) == Image.open(tmp_path / "wanted.png")
+            coder.draw(coder.encode(wanted["image"])).save(tmp_path / "wanted.png")
+            assert Image.open(result["prediction"]["image"]).tobytes() == Image.open(tmp_path / "wanted.png").tobytes()
         assert [result["prediction"] for result in results[2:]] == ["one", "two", second]
         assert results[4]["logprob"] == pytest.approx(results[1]["logprob"], abs=1e-4)
 

@@ -1,0 +1,182 @@
+"""What tells data from other data: the content of rows and pictures, wherever they lie and however a path is spelt."""
+
+import hashlib
+import os
+import stat
+import tempfile
+import time
+import zlib
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from mi_fast.data.dataset import Dataset
+from mi_fast.runtime.console import progress
+from mi_fast.runtime.errors import UserError
+
+_IMAGE_KEY = b'"image"'
+_MISSING = 0
+_READERS = 16  # They mostly wait for the disk.
+_FILES_PER_JOB = 256
+_BLOCK_BYTES = 1 << 20
+_LEAST_BYTES_WORTH_REMEMBERING = 64 << 20
+_MOST_REMEMBERED = 4_000_000
+_SETTLING_NS = 2 * 10**9  # A file system's clock may be this coarse, so a newer file could change under one stamp.
+
+
+def _short_hash(content: bytes) -> int:
+    return int.from_bytes(hashlib.blake2b(content, digest_size=8).digest())
+
+
+class _Memory:
+    """The digests of files that were read before, by a stamp that any write changes. Losing it only costs time."""
+
+    def __init__(self) -> None:
+        cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))  # noqa: PTH111
+        self._path = cache / "mi_fast" / "picture-digests.npy"
+        self._pairs = np.empty((0, 2), np.uint64)  # Stamp and digest, oldest first.
+        with suppress(OSError, ValueError, EOFError):
+            self._pairs = np.load(self._path).reshape(-1, 2)
+
+    def look_up(self, stamps: np.ndarray) -> np.ndarray:
+        if not len(self._pairs):
+            return np.full(len(stamps), _MISSING, np.uint64)
+        ordered = self._pairs[np.argsort(self._pairs[:, 0])]
+        nearest = ordered[np.searchsorted(ordered[:, 0], stamps).clip(max=len(ordered) - 1)]
+        return np.where(nearest[:, 0] == stamps, nearest[:, 1], np.uint64(_MISSING))
+
+    def add(self, stamps: np.ndarray, digests: np.ndarray) -> None:
+        pairs = np.concatenate([self._pairs, np.stack([stamps, digests], axis=1)])[-_MOST_REMEMBERED:]
+        with suppress(OSError):
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            with tempfile.TemporaryDirectory(dir=self._path.parent) as folder:  # Other commands may be here too.
+                np.save(Path(folder, self._path.name), pairs)
+                Path(folder, self._path.name).replace(self._path)
+
+
+def _status(path: str) -> tuple[int, int, int]:
+    """The stamp, size and time of last change. All are 0 for what is not a file."""
+    try:
+        status = os.stat(path)  # noqa: PTH116 (hot path)
+    except (OSError, ValueError):
+        return 0, 0, 0
+    if not stat.S_ISREG(status.st_mode):
+        return 0, 0, 0
+    facts = status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    return _short_hash(repr(facts).encode()), status.st_size, status.st_ctime_ns
+
+
+def _digest(path: str) -> int:
+    """The size and the CRC of every byte, which is several times faster than a cryptographic hash."""
+    checksum = size = 0
+    try:
+        with open(path, "rb", buffering=0) as file:  # noqa: PTH123 (hot path)
+            while block := file.read(_BLOCK_BYTES):
+                checksum = zlib.crc32(block, checksum)
+                size += len(block)
+    except OSError:
+        return _MISSING
+    return (size & 0xFFFFFFFF) << 32 | checksum
+
+
+def _in_threads(label: str, work: Any, paths: Sequence[str]) -> list[Any]:
+    jobs = [paths[first : first + _FILES_PER_JOB] for first in range(0, len(paths), _FILES_PER_JOB)]
+    results: list[Any] = []
+    with ThreadPoolExecutor(_READERS) as pool, progress(label, len(paths)) as advance:
+        for done in pool.map(lambda job: [work(path) for path in job], jobs):
+            results += done
+            advance(len(done))
+    return results
+
+
+def file_digests(paths: Sequence[str]) -> np.ndarray:
+    """uint64, from each file's whole content; 0 for an unreadable one. A large set of files is read only once."""
+    started_ns = time.time_ns()
+    stamps, sizes, changed_ns = np.array(_in_threads("Finding pictures", _status, paths), np.uint64).reshape(-1, 3).T
+    memory = _Memory() if sizes.sum() >= _LEAST_BYTES_WORTH_REMEMBERING else None
+    digests = memory.look_up(stamps) if memory else np.full(len(paths), _MISSING, np.uint64)
+    unknown = np.flatnonzero((digests == _MISSING) & (sizes > 0))
+    digests[unknown] = np.array(_in_threads("Reading pictures", _digest, [paths[i] for i in unknown]), np.uint64)
+    settled = unknown[(changed_ns[unknown] < started_ns - _SETTLING_NS) & (digests[unknown] != _MISSING)]
+    if memory and len(settled):
+        memory.add(stamps[settled], digests[settled])
+    return digests
+
+
+def _take_paths(value: Any, paths: list[str], *, nested: bool) -> None:
+    """Moves each picture's path from a record into `paths`. Options and targets may be pictures too."""
+    if isinstance(value, dict) and value.get("image") and isinstance(value["image"], str):
+        paths.append(value["image"])
+        value["image"] = True
+    if nested and isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            _take_paths(item, paths, nested=True)
+
+
+def _without_paths(line: bytes) -> tuple[bytes, list[str]]:
+    """A row's JSON with no picture's path in it, and those paths as they are written."""
+    paths: list[str] = []
+    mentions = line.count(_IMAGE_KEY)
+    if not mentions:
+        return line.strip(), paths
+    try:
+        record = msgspec.json.decode(line)
+    except (ValueError, RecursionError):  # Whoever uses the row reports it.
+        return line.strip(), paths
+    _take_paths(record, paths, nested=mentions > ("image" in record))
+    return msgspec.json.encode(record), paths
+
+
+def rows_fingerprint(dataset: Dataset, rows: np.ndarray) -> str:
+    """Of everything in those rows but their pictures. `rows` are sorted, as everywhere here."""
+    sizes = {task: len(own) for task, own in dataset.rows_by_task(rows).items()}  # A file's name can be the task.
+    digest = hashlib.sha256(repr(sizes).encode())
+    for line in dataset.lines(rows):
+        digest.update(_without_paths(line)[0])
+    return digest.hexdigest()[:16]
+
+
+def pictures_of(dataset: Dataset, rows: np.ndarray) -> Iterator[tuple[int, str]]:
+    """Each picture that those rows use: the row's position in `rows`, and the path."""
+    for position, line in enumerate(dataset.lines(rows)):
+        for written in _without_paths(line)[1]:
+            with suppress(UserError):  # Whoever uses the row reports it.
+                yield position, dataset.image_path(int(rows[position]), written)
+
+
+def picture_digests(dataset: Dataset, rows: np.ndarray) -> np.ndarray:
+    """uint64 for each row, from the content of its pictures; 0 if it has none."""
+    numbers: dict[str, int] = {}
+    uses = [(position, numbers.setdefault(path, len(numbers))) for position, path in pictures_of(dataset, rows)]
+    by_file = file_digests(list(numbers)).tolist()
+    by_row = [0] * len(rows)
+    for position, number in uses:
+        earlier = by_row[position]
+        by_row[position] = _short_hash(b"%d %d" % (earlier, by_file[number])) if earlier else by_file[number]
+    return np.array(by_row, np.uint64)
+
+
+def pictures_fingerprint(digests: np.ndarray) -> str:
+    return hashlib.sha256(digests.astype("<u8").tobytes()).hexdigest()[:16]
+
+
+def has_newer_picture(dataset: Dataset, rows: np.ndarray, time_ns: int) -> np.ndarray:
+    """A mark for each row. Results stored without a fingerprint of their pictures can be judged only by this."""
+    marks = np.zeros(len(rows), bool)
+    for position, path in pictures_of(dataset, rows):
+        try:
+            marks[position] |= Path(path).stat().st_mtime_ns > time_ns
+        except OSError:
+            marks[position] = True
+    return marks
+
+
+def input_files(dataset: Dataset) -> Iterator[str | Path]:
+    """Every file of rows, and every picture."""
+    yield from (file.path for file in dataset.files)
+    yield from (path for _, path in pictures_of(dataset, np.arange(len(dataset))))
