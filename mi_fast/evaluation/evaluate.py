@@ -15,7 +15,7 @@ from mi_fast.benchmark.registry import TASKS, is_paper_text_task, is_text_task
 from mi_fast.data.dataset import Dataset
 from mi_fast.data.fingerprints import input_files, picture_digests
 from mi_fast.data.formats import Record
-from mi_fast.data.pictures import check_exists
+from mi_fast.data.pictures import check_exists, say_damaged
 from mi_fast.data.rows import Row
 from mi_fast.data.sampling import capped
 from mi_fast.decoding.predictor import Answer, Predictor, Request, Wording, report_cuts
@@ -115,16 +115,17 @@ class Evaluation:
 
     def _answer_share(
         self, left: np.ndarray, journal: Journal, predictor: Predictor, decoding: Decoding, ranks: Ranks
-    ) -> int:
-        """Does this rank's share of the rows that are left. Returns how many prompts were cut."""
+    ) -> tuple[int, set[str]]:
+        """Does this rank's share of the rows that are left. Returns how many prompts were cut, and damaged files."""
         share = np.array_split(left, ranks.count)[ranks.rank]
         cut_before = predictor.codec.cuts["prompts"]
+        predictor.image_decoder.damaged.clear()
         answers = predictor.answer(self.requests(share, predictor, decoding), decoding)
         with journal.writer() as write, progress("Evaluating", len(self.rows), len(self.rows) - len(left)) as advance:
             for index, (request, own) in zip(share.tolist(), answers):
                 write(index, _records(index, request, own, decoding))
                 advance(ranks.count)
-        return predictor.codec.cuts["prompts"] - cut_before
+        return predictor.codec.cuts["prompts"] - cut_before, predictor.image_decoder.damaged
 
     def _brought_up_to_date(self, lines: Iterable[bytes]) -> Iterator[bytes]:
         """For lines from an earlier sitting, since when the pictures may have moved."""
@@ -167,7 +168,9 @@ class Evaluation:
         with ExitStack() as stack:
             ranks.first(lambda: stack.enter_context(sole_user(output)))
             description, left = ranks.first(begin)
-            report_cuts(sum(ranks.each(lambda: self._answer_share(left, folder.journal, predictor, decoding, ranks))))
+            shares = ranks.each(lambda: self._answer_share(left, folder.journal, predictor, decoding, ranks))
+            report_cuts(sum(cuts for cuts, _ in shares))
+            say_damaged({path for _, damaged in shares for path in damaged})
             return ranks.first(lambda: self._finish(folder, description, is_resumed=len(left) < len(self.rows)))
 
 

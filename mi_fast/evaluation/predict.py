@@ -16,6 +16,7 @@ from mi_fast.data.drawings import write_drawing
 from mi_fast.data.fingerprints import input_files
 from mi_fast.data.formats import Record
 from mi_fast.data.instructions import Instructions
+from mi_fast.data.pictures import say_damaged
 from mi_fast.data.rows import Row, RowParser, say_unused
 from mi_fast.decoding.predictor import Answer, Predictor, Request, Wording, report_cuts
 from mi_fast.decoding.settings import Decoding
@@ -124,6 +125,7 @@ class Model:
         predictor = self.predictor
         self._check(rows, asking)
         cut_before = predictor.codec.cuts["prompts"]
+        predictor.image_decoder.damaged.clear()
         requests = (_request(rows[index], predictor, asking) for index in order)
         for index, (request, (answer,)) in zip(order, predictor.answer(requests, asking.decoding)):
             if request.rank:
@@ -132,6 +134,7 @@ class Model:
                 result = _generated_result(request, answer, predictor, pictures / f"{index}.png", guard)
             yield index, {"id": index if request.row.id is None else request.row.id} | result
         report_cuts(predictor.codec.cuts["prompts"] - cut_before)
+        say_damaged(predictor.image_decoder.damaged)
 
     def _write_answers(
         self, rows: Sequence[Row] | Dataset, order: Sequence[int], asking: Asking, output: Path | None, guard: Guard

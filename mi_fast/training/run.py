@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from mi_fast.data.pictures import say_damaged
 from mi_fast.model.bundle import Bundle
 from mi_fast.model.scratch import scratch_size
 from mi_fast.model.sources import read_model
@@ -176,6 +177,7 @@ def _explain_schedule(trainer: Trainer, earlier_steps: int) -> None:
 
 def _summarise(trainer: Trainer) -> None:
     progress = trainer.progress
+    say_damaged(set().union(*trainer.ranks.gather(trainer.loader.decoder.damaged)))
     summaries = list(trainer.skips.summaries())
     if len(summaries) < trainer.skips.total:  # Otherwise each has been said already.
         for summary in summaries:

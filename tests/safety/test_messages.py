@@ -11,9 +11,11 @@ import sys
 from contextlib import contextmanager
 
 import pytest
+import torch
 
 import mi_fast
 from mi_fast.runtime.console import print_table, say
+from mi_fast.runtime.files import atomic
 from tests.processes import MI_FAST, environment, key_values, wait_until
 from tests.safety.helpers import succeeds
 from tests.support import QUICK, quick_train, read_jsonl, run_cli, write_jsonl
@@ -89,7 +91,6 @@ def test_a_result_that_cannot_be_shown_gives_no_traceback(redirection, status, e
         (200, ["evaluate", "--data", "{data}"]),
         (1000, ["export", "--layout", "mi_fast"]),
         (50_000, ["export", "--layout", "mi_fast"]),
-        (50_000, ["export"]),
     ],
 )
 def test_a_full_disk_names_the_path(limit, arguments, tuned, squares, tmp_path, capsys):
@@ -99,6 +100,12 @@ def test_a_full_disk_names_the_path(limit, arguments, tuned, squares, tmp_path, 
     assert (status, error.count("\n")) == (1, 1)
     assert error.startswith(f"error: {tmp_path / 'out'}")
     assert not list(tmp_path.rglob("*.partial"))
+
+
+def test_a_full_disk_under_torchs_own_writer_names_the_path(tmp_path):
+    with pytest.raises(OSError) as caught, files_of_at_most(1000), atomic(tmp_path / "weights") as partial:
+        torch.save(torch.zeros(10**5), partial)
+    assert caught.value.filename == str(tmp_path / "weights")
 
 
 def test_escape_codes_are_spelt_out(capsys):
@@ -149,4 +156,4 @@ def test_an_empty_list_among_lists_of_texts_stays_in_its_task(tuned, squares, tm
     succeeds(capsys, "evaluate", "--model", tuned, "--data", rows, "--output", tmp_path / "e")
     tasks = json.loads((tmp_path / "e/scores.json").read_text())["tasks"]
     assert {name: (task["metric"], task["rows"]) for name, task in tasks.items()} == {"tags": ("rouge_l", 3)}
-    assert len({line["prediction"] for line in read_jsonl(tmp_path / "e/predictions.jsonl")}) == 1
+    assert len({repr(line["prediction"]) for line in read_jsonl(tmp_path / "e/predictions.jsonl")}) == 1
