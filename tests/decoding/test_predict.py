@@ -128,10 +128,8 @@ def test_a_fault_is_one_line_and_leaves_the_old_output(tuned, rows, squares, tmp
         write_jsonl(tmp_path / "in.jsonl", [rows[2], rows[0] | {"image": "gone.png"}]),
         tmp_path / "out.jsonl",
     )
-    output.write_text("old")
-    status, _, error = run_cli(capsys, "predict", "--model", tuned, "--input", data, "--output", output)
-    assert (status, error.count("\n"), output.read_text()) == (1, 1, "old")
+    old = write_jsonl(output, [{"id": 0, "prediction": "old", "logprob": -1}]).read_text()
+    status, _, error = run_cli(capsys, "predict", "--model", tuned, "--input", data, "--output", output, "--overwrite")
+    assert (status, error.count("\n"), output.read_text()) == (1, 1, old)
     assert error.startswith(f"error: {data}:2: image {tmp_path}/gone.png: no such file")
-    assert (
-        "is a folder or the input" in run_cli(capsys, "predict", "--model", tuned, "--input", data, "--output", data)[2]
-    )
+    assert "is an input" in run_cli(capsys, "predict", "--model", tuned, "--input", data, "--output", data)[2]
