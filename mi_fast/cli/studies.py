@@ -2,7 +2,7 @@
 
 import shlex
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 from typer import Option
@@ -13,6 +13,11 @@ from mi_fast.cli.inference import load_test_rows
 from mi_fast.decoding.settings import Decoding
 from mi_fast.runtime.errors import UserError
 from mi_fast.runtime.launch import is_rank, ranks_to_start, run_ranks
+
+if TYPE_CHECKING:
+    from numpy import ndarray
+
+    from mi_fast.data.dataset import Dataset
 
 app = typer.Typer()
 
@@ -25,6 +30,12 @@ def _seeds(listed: str | None) -> list[int] | None:
     if seeds is not None and not (seeds and all(seed.isdecimal() and len(seed) < 19 for seed in seeds)):
         raise UserError(f"--seeds {listed}: expected whole numbers separated by commas, such as 0,1,2")
     return [int(seed) for seed in seeds] if seeds else None
+
+
+def _mention_unused_fields(dataset: "Dataset", rows: "ndarray") -> None:
+    from mi_fast.data.rows import say_unused
+
+    say_unused({key for index in rows.tolist() for key in dataset[index].unused_keys})
 
 
 def _launch(context: typer.Context, ranks: int, arguments: list[str]) -> None:
@@ -106,6 +117,7 @@ def attention(
 ) -> None:
     """Measure how much the prompt attends to the picture, in each encoder layer and head."""
     predictor, dataset, rows, described, ranks = load_test_rows(context)
+    _mention_unused_fields(dataset, rows)
 
     from mi_fast.evaluation.attention import analyse_attention, print_attention
 
@@ -138,6 +150,7 @@ def probe(
 ) -> None:
     """Score each task under other tasks' instructions, and under other orders of its options."""
     predictor, dataset, rows, described, ranks = load_test_rows(context)
+    _mention_unused_fields(dataset, rows)
 
     from mi_fast.evaluation.probes import print_probes, run_probes
 

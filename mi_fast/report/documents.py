@@ -45,6 +45,8 @@ class Data:
     origin: str = "unknown"
     fingerprint: str = ""
     selection: str = ""
+    content: str = ""  # This and `pictures` are absent from the first release's results.
+    pictures: str = ""
 
 
 @dataclass(frozen=True)

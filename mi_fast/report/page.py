@@ -16,6 +16,7 @@ from mi_fast.data.pictures import ImageError, decode_picture, open_picture
 from mi_fast.evaluation.files import PREDICTIONS_FILE, heat_map_file
 from mi_fast.metrics.registry import METRICS_VERSION
 from mi_fast.report import charts, published, summaries
+from mi_fast.report.documents import Data
 from mi_fast.report.examples import Example, least_consistent
 from mi_fast.report.results import Comparison, Contender, find_comparisons
 from mi_fast.report.saving import save_report
@@ -84,6 +85,12 @@ def _examples(contender: Contender) -> list[Example]:
     return least_consistent(path, len(result.scores.tasks)) if result.scores and path.is_file() else []
 
 
+def _are_the_same(every: Sequence[Data]) -> bool:
+    if all(data.content for data in every):
+        return len({(data.selection, data.content, data.pictures) for data in every}) <= 1
+    return len({(data.selection, data.fingerprint) for data in every}) <= 1
+
+
 def _notes(comparison: Comparison, tables: Iterable[Table]) -> list[str]:
     notes = []
     if "generated" in comparison.origins:
@@ -94,7 +101,7 @@ def _notes(comparison: Comparison, tables: Iterable[Table]) -> list[str]:
             "The paper's instructions, test rows and decoding may differ from these, and its cluster figures are "
             "approximate."
         )
-    if len({scores.data for contender in comparison.scored for scores in contender.scores}) > 1:
+    if not _are_the_same([scores.data for contender in comparison.scored for scores in contender.scores]):
         notes.append("These evaluations are not all on the same rows, so their means over tasks may not be comparable.")
     if any(scores.metrics_version < METRICS_VERSION for each in comparison.scored for scores in each.scores):
         notes.append(

@@ -232,6 +232,8 @@ def sole_user(folder: Path) -> Iterator[None]:
     if folder.is_file():
         raise UserError(f"{folder}: is a file, and a folder is needed")
     folder.mkdir(parents=True, exist_ok=True)
+    if (folder / LOCK_FILE).is_file() and (folder / LOCK_FILE).stat().st_size:  # Locking would empty it.
+        raise UserError(f"{folder / LOCK_FILE}: is another program's file; choose another output")
     try:
         lock = FileLock(folder / LOCK_FILE).acquire(timeout=1)
     except Timeout:

@@ -166,10 +166,11 @@ def run_study(
     jobs = _distinct_jobs(plan)
     for note in notes:
         say(note)
-    _print_jobs(jobs, output)
     if dry_run:
+        _print_jobs(jobs, output)
         return
     with outlasting_the_log(), sole_user(output):
+        _print_jobs(jobs, output)
         if any(job.recipe and job.output in planner.adoptions.new_folders for _, _, job in jobs):
             say("Runs that were stored without a fingerprint of their pictures are taken to have had the same ones.")
         planner.adoptions.record()

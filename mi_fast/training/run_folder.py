@@ -5,6 +5,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+from mi_fast.evaluation.descriptions import differences
 from mi_fast.evaluation.files import PREDICTIONS_FILE, PROGRESS_FOLDER, SCORES_FILE
 from mi_fast.model.folder import MODEL_FILES
 from mi_fast.runtime.console import say
@@ -125,7 +126,11 @@ class RunFolder:
         return read_json_object(self.model / EXPORT_FILE).get("step")
 
     def best_step(self) -> int | None:
-        """Of the checkpoints that exist, the one with the best validation score."""
+        """Of the checkpoints that exist, the best on the latest validation rows. Scores on others do not compare."""
         files = {step: self.validation(step) / SCORES_FILE for step in map(step_of, self.checkpoints.all())}
-        scores = {step: headline(read_json(file)) for step, file in files.items() if file.exists()}
-        return max(scores, key=scores.__getitem__, default=None)
+        scores = {step: read_json(file) for step, file in files.items() if file.exists()}
+        if not scores:
+            return None
+        latest = {"data": scores[max(scores)].get("data")}
+        comparable = [step for step, own in scores.items() if not differences(own, latest)]
+        return max(comparable, key=lambda step: headline(scores[step]))

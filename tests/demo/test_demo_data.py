@@ -79,7 +79,7 @@ def test_finished_data_is_kept_and_interrupted_data_is_made_again(tmp_path, monk
         patch.setattr(demo, "build", interrupt)
         make_demo_data(tmp_path, 20)
         with pytest.raises(KeyboardInterrupt):
-            make_demo_data(tmp_path, 30)
+            make_demo_data(tmp_path, 30, overwrite=True)
     make_demo_data(tmp_path, 20)
     assert contents(tmp_path) == whole
 

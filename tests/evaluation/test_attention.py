@@ -72,7 +72,7 @@ def test_the_command_measures_rows_with_pictures_and_draws_them(tuned, squares, 
     assert Image.open(tmp_path / "heat_maps/2.png").size == (384, 288)
     assert (tmp_path / "heat_maps/2-layers.png").exists()
 
-    one_by_one, _ = analyse(capsys, tuned, squares, tmp_path, "--heat-maps", 0, "--batch-size", 1)
+    one_by_one, _ = analyse(capsys, tuned, squares, tmp_path, "--heat-maps", 0, "--batch-size", 1, "--overwrite")
     np.testing.assert_allclose(one_by_one["per_head"], result["per_head"], rtol=1e-4)
     assert not list((tmp_path / "heat_maps").iterdir())
 

@@ -25,7 +25,7 @@ NINE = [(name, "yes", ["yes", "no"]) for name, task in TASKS.items() if task.spl
 
 def report(tmp_path, *folders):
     """The page, and each table's rows by the end of its name."""
-    write_report(folders, tmp_path / "report.html")
+    write_report(folders, tmp_path / "report.html", overwrite=True)
     files = (tmp_path / "report_tables").glob("*.csv")
     tables = {path.stem.rpartition("-")[2]: list(csv.DictReader(path.read_text().splitlines())) for path in files}
     return (tmp_path / "report.html").read_text(), tables

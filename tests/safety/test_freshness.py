@@ -8,9 +8,11 @@ import pytest
 
 from mi_fast.benchmark import output as build_output
 from mi_fast.data import fingerprints
+from mi_fast.data.dataset import open_dataset
 from mi_fast.demo.data import make_demo_data
 from mi_fast.evaluation import evaluate as evaluate_module
 from mi_fast.runtime.errors import UserError
+from mi_fast.training.run_folder import RunFolder
 from tests.safety.helpers import recolour, refused, succeeds
 from tests.support import quick_train, read_jsonl, run_cli, write_jsonl
 
@@ -112,8 +114,6 @@ def test_a_study_notices_changed_pictures_and_keeps_its_earlier_results(tuned, d
 
 
 def test_a_picture_among_the_options_counts_too(tmp_path):
-    from mi_fast.data.dataset import open_dataset
-
     rows = write_jsonl(tmp_path / "rows.jsonl", [{"instruction": "?", "options": [{"image": "a"}, {"image": "b"}]}])
     dataset = open_dataset(rows, [rows], needs_target=False)
     digests = []
@@ -165,3 +165,11 @@ def test_a_half_moved_build_is_refused_until_it_is_run_again(tmp_path, monkeypat
         quick_train(built, tmp_path / "run", steps=1)
     succeeds(capsys, *build)
     succeeds(capsys, "check", built)
+
+
+def test_the_best_checkpoint_is_not_chosen_by_a_score_on_other_validation_rows(tmp_path):
+    for step, score, pictures in ((1, 99, "old"), (2, 60, "new"), (3, 50, "new")):
+        (tmp_path / f"checkpoints/step-{step:08d}").mkdir(parents=True)
+        scores = {"aggregate": score, "data": {"pictures": pictures}}
+        write_jsonl(tmp_path / f"valid/step-{step:08d}/scores.json", [scores])
+    assert RunFolder(tmp_path).best_step() == 2
