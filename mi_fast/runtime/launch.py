@@ -1,5 +1,6 @@
-"""Starts a command once for each GPU of this machine."""
+"""Starts a command once for each GPU of this machine, and tells a rank how it was started and how it is ending."""
 
+import math
 import os
 import signal
 import socket
@@ -7,12 +8,16 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from mi_fast.runtime.errors import UserError
 
 _PARENT = "MI_FAST_LAUNCHER_PID"
-_GRACE_S = 5
+_GRACE_S = 5  # For the other ranks to end by themselves, after one has failed.
+_POLL_S = 0.05
+
+_exit_status = 0
 
 
 def is_rank() -> bool:
@@ -48,32 +53,75 @@ def end_with_launcher() -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-def run_ranks(count: int, arguments: Sequence[str]) -> int:
-    """Runs `mi-fast arguments` as `count` ranks, passing signals on. Returns the first failure's status, or 0."""
+@contextmanager
+def noting_failure() -> Iterator[None]:
+    """Python does not tell its exit handlers the status, and a rank's must know it."""
+    global _exit_status
+    _exit_status = 0
+    try:
+        yield
+    except SystemExit as ending:
+        _exit_status = ending.code if isinstance(ending.code, int) else int(ending.code is not None)
+        raise
+
+
+def failure_status() -> int:
+    """For exit handlers: the status with which this process is ending, as far as it is known."""
+    died_of_an_exception = hasattr(sys, "last_value") and not hasattr(sys, "ps1")
+    return _exit_status or int(died_of_an_exception)
+
+
+def _free_port() -> int:
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port, "WORLD_SIZE": count, "LOCAL_WORLD_SIZE": count}
+        return probe.getsockname()[1]
+
+
+def _start_ranks(count: int, arguments: Sequence[str]) -> list[subprocess.Popen]:
+    shared = {
+        "MASTER_ADDR": "127.0.0.1",
+        "MASTER_PORT": _free_port(),
+        "WORLD_SIZE": count,
+        "LOCAL_WORLD_SIZE": count,
+        _PARENT: os.getpid(),
+    }
+    command = [sys.executable, "-m", "mi_fast", *arguments]
     ranks = []
     for rank in range(count):
-        own = {**shared, "RANK": rank, "LOCAL_RANK": rank, _PARENT: os.getpid()}
+        own = shared | {"RANK": rank, "LOCAL_RANK": rank}
         environment = os.environ | {name: str(value) for name, value in own.items()}
         # A group of its own, or Ctrl-C would reach each rank twice.
-        ranks.append(subprocess.Popen([sys.executable, "-m", "mi_fast", *arguments], env=environment, process_group=0))
+        ranks.append(subprocess.Popen(command, env=environment, process_group=0))
+    return ranks
+
+
+def _first_failure(ranks: Sequence[subprocess.Popen]) -> int:
+    """Waits for all ranks, or until shortly after one has failed. Returns its status as a shell would, or 0."""
+    failure, deadline = 0, math.inf
+    while True:
+        statuses = [process.poll() for process in ranks]
+        if not failure and any(statuses):
+            failure = next(filter(None, statuses))
+            deadline = time.monotonic() + _GRACE_S
+        if None not in statuses or time.monotonic() > deadline:
+            return 128 - failure if failure < 0 else failure
+        time.sleep(_POLL_S)
+
+
+def run_ranks(count: int, arguments: Sequence[str]) -> int:
+    """Runs `mi-fast arguments` as `count` ranks, passing signals on. Returns the first failure's status, or 0."""
+    ranks = _start_ranks(count, arguments)
 
     def forward(number: int, _: object) -> None:
         for process in ranks:
             process.send_signal(number)
 
-    handlers = {number: signal.signal(number, forward) for number in (signal.SIGINT, signal.SIGTERM)}
+    forwarded = [signal.SIGINT, signal.SIGTERM]
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As it is under nohup.
+        forwarded.append(signal.SIGHUP)
+    handlers = {number: signal.signal(number, forward) for number in forwarded}
     try:
-        while None in (statuses := [process.poll() for process in ranks]) and not any(statuses):
-            time.sleep(0.05)
-        deadline = time.monotonic() + _GRACE_S
-        while None in [process.poll() for process in ranks] and time.monotonic() < deadline:
-            time.sleep(0.05)
-        status = next(filter(None, statuses), 0)
-        return 128 - status if status < 0 else status
+        return _first_failure(ranks)
     finally:
         for process in ranks:
             process.kill()

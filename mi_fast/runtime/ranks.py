@@ -2,7 +2,9 @@
 
 import atexit
 import os
+import sys
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cache
@@ -13,7 +15,8 @@ import torch.distributed as dist
 
 from mi_fast.runtime.devices import local_cores, local_device
 from mi_fast.runtime.errors import UserError
-from mi_fast.runtime.launch import is_rank
+from mi_fast.runtime.launch import failure_status, is_rank
+from mi_fast.runtime.lifeline import Lifeline
 
 Item = TypeVar("Item")
 
@@ -32,7 +35,12 @@ class Ranks:
         if self.count == 1:
             return [item]
         items: list[Any] = [None] * self.count
-        dist.all_gather_object(items, item, group=self._host_group)
+        try:
+            dist.all_gather_object(items, item, group=self._host_group)
+        except RuntimeError as error:
+            # Not a UserError: on those, training saves first, and that needs every rank.
+            cause = str(error).splitlines()[0].rpartition("] ")[2].partition(". ")[0]
+            raise SystemExit(f"error: rank {self.rank} has lost another rank, which may say why ({cause})") from None
         return items
 
     def each(self, work: Callable[[], Item]) -> list[Item]:
@@ -65,9 +73,29 @@ def join_ranks() -> Ranks:
     else:
         os.environ["LOCAL_RANK"] = str(device.index or 0)  # DeepSpeed asks for it.
         dist.init_process_group(backend, store=dist.HashStore(), rank=0, world_size=1)
-    atexit.register(dist.destroy_process_group)
     if dist.get_world_size() == 1:
+        atexit.register(dist.destroy_process_group)
         return Ranks(device)
+
     if "OMP_NUM_THREADS" not in os.environ:
         torch.set_num_threads(local_cores())
-    return Ranks(device, dist.get_rank(), dist.get_world_size(), dist.new_group(backend="gloo", timeout=_PATIENCE))
+    host_group = dist.new_group(backend="gloo", timeout=_PATIENCE)
+    ranks = Ranks(device, dist.get_rank(), dist.get_world_size(), host_group)
+    atexit.register(_leave, device, Lifeline(ranks.rank, ranks.count, ranks.gather))
+    return ranks
+
+
+def _leave(device: torch.device, lifeline: Lifeline) -> None:
+    """Waits for no other rank. NCCL's orderly teardown waits for all of them, and they may be waiting for this one."""
+    if status := failure_status():
+        for stream in (sys.stdout, sys.stderr):
+            with suppress(OSError, ValueError):
+                stream.flush()
+        os._exit(status)  # Destructors could wait for the device, and that for a collective which will never end.
+    lifeline.say_goodbye()
+    if not dist.is_initialized():
+        return
+    if device.type == "cuda":
+        dist.distributed_c10d._abort_process_group()  # Every job ends with an exchange on the host, so none is cut off.
+    else:
+        dist.destroy_process_group()
