@@ -1,16 +1,19 @@
 """From the settings to a model, a loader and an engine that are ready for the first step."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import torch
 
-from mi_fast.data.check import encode_fully, row_texts
+from mi_fast.data.buckets import GRAPH_LIMIT
+from mi_fast.data.check import row_texts
 from mi_fast.data.codes import ImageCoder
+from mi_fast.data.cutting import Forecast
 from mi_fast.data.decoders import make_decoder
 from mi_fast.data.loader import Loader
-from mi_fast.data.packing import Buckets
-from mi_fast.data.pictures import ImageError, open_picture
+from mi_fast.data.pictures import ImageError
+from mi_fast.data.usable import check_ahead
 from mi_fast.model.architecture import Architecture, Settings
 from mi_fast.model.bundle import Bundle
 from mi_fast.model.encoder import EncoderLayer
@@ -21,7 +24,7 @@ from mi_fast.model.ofa import OFA
 from mi_fast.model.scratch import scratch_bundle
 from mi_fast.model.sources import find_tokenizer
 from mi_fast.runtime.console import say
-from mi_fast.runtime.errors import UserError
+from mi_fast.runtime.errors import UserError, counted
 from mi_fast.runtime.ranks import Ranks
 from mi_fast.tokens.codec import Codec
 from mi_fast.tokens.vocabulary import Vocabulary
@@ -31,12 +34,15 @@ from mi_fast.training.curriculum import Curriculum, spread
 from mi_fast.training.deepspeed_config import DeepSpeedPlan
 from mi_fast.training.engine import Engine
 from mi_fast.training.flat_engine import FlatEngine
+from mi_fast.training.memory import settle_token_budget
 from mi_fast.training.partitioned_engine import PartitionedEngine
 
-GRAPH_LIMIT = 40
 _DEFAULT_MICRO_BATCH = {"cuda": 32, "cpu": 8}
 _DEFAULT_BPE_SIZE = 8000
-_BPE_ROWS, _ROWS_ENCODED_AHEAD, _CALIBRATION_ROWS = 50_000, 2000, 32
+_BPE_ROWS = 50_000
+_ROWS_ENCODED_AHEAD = 2000
+_FORECAST_ROWS = 2000
+_CALIBRATION_ROWS = 32
 
 
 def _sample(curriculum: Curriculum, count: int) -> list[int]:
@@ -77,30 +83,39 @@ def make_loader(
     settings, device = bundle.settings, ranks.device
     coder = ImageCoder(bundle.vqgan, settings.code_grid, device).encode if bundle.vqgan else None
     codec = Codec(bundle.vocabulary, bundle.bin_grid, coder, config.max_prompt_tokens)
-    for index in _sample(curriculum, _ROWS_ENCODED_AHEAD):
-        row = curriculum.dataset[index]
-        try:
-            size = open_picture(row.image, row.upright).size if row.image else (1, 1)
-        except ImageError:
-            continue  # Training skips and counts it.
-        encode_fully(row, codec, size)
+    check_ahead((curriculum.dataset[index] for index in _sample(curriculum, _ROWS_ENCODED_AHEAD)), codec)
+
+    share = math.ceil(config.batch_size / ranks.count)
+    most_rows = share if config.micro_batch == "auto" and device.type == "cuda" else _DEFAULT_MICRO_BATCH[device.type]
+    if isinstance(config.micro_batch, int):
+        most_rows = config.micro_batch
     loader = Loader(
         curriculum.dataset,
         codec,
         make_decoder(config.decoder, settings.image_size, device),
-        settings.grid,
-        config.seed,
-        _DEFAULT_MICRO_BATCH[device.type],
-        ranks.rank,
-        ranks.count,
-        config.templates_per_task,
-        config.shuffle_options,
+        grid=settings.grid,
+        seed=config.seed,
+        micro_batch=min(most_rows, share),
+        rank=ranks.rank,
+        ranks=ranks.count,
+        templates_per_task=config.templates_per_task,
+        shuffle_options=config.shuffle_options,
         omit_missing_images=settings.missing_image == "omit",
-        share_images=config.batchnorm == "frozen",
     )
+    cutter = loader.cutter
+    cutter.share_images = config.batchnorm == "frozen"
     if plan.stage == 3:  # All ranks must use the same weights.
-        loader.least = loader.least._replace(images=1, has_image_targets=bundle.vqgan is not None)
+        cutter.least = cutter.least._replace(images=1, has_image_targets=bundle.vqgan is not None)
+    if device.type == "cuda" or uses_graphs(config, plan, device):
+        cutter.forecasts = list(_forecasts(loader, curriculum, share))
     return loader
+
+
+def _forecasts(loader: Loader, curriculum: Curriculum, share: int) -> Iterator[Forecast]:
+    for stage in curriculum.stages:
+        positions = range(min(len(stage.mixture), stage.samples, _FORECAST_ROWS))
+        if examples := loader.preview(stage.mixture, positions):
+            yield Forecast(examples, rows_per_step=share, steps=stage.steps)
 
 
 def calibrate(model: OFA, loader: Loader, curriculum: Curriculum) -> None:
@@ -138,49 +153,51 @@ def make_model(config: TrainConfig, bundle: Bundle) -> OFA:
     return model.train()
 
 
-def fitting_micro_batch(free_bytes: int, fixed_bytes: int, bytes_per_sample: int, share: int) -> int:
-    """The largest even split of a rank's share that fits."""
-    # Graphs keep a memory pool of their own beside the one for shapes that run without a graph.
-    most = max(int((0.45 * free_bytes - fixed_bytes) // max(bytes_per_sample, 1)), 1)
-    return -(-share // -(-share // most))
-
-
-def _measured_micro_batch(engine: Engine, loader: Loader, share: int) -> int:
-    torch.cuda.empty_cache()
-    peaks = []
-    for samples in (2, 2, 4):  # The first pass compiles.
-        torch.cuda.reset_peak_memory_stats()
-        before = torch.cuda.memory_allocated()
-        engine.try_out(loader.synthetic(samples, prompt_tokens=256, target_tokens=64))
-        peaks.append(torch.cuda.max_memory_allocated() - before)
-    torch.cuda.empty_cache()
-    per_sample = (peaks[2] - peaks[1]) // 2
-    return fitting_micro_batch(torch.cuda.mem_get_info()[0], peaks[1] - 2 * per_sample, per_sample, share)
-
-
-def make_engine(config: TrainConfig, plan: DeepSpeedPlan, model: OFA, loader: Loader, ranks: Ranks) -> Engine:
-    """Also settles the loader's micro-batch size and its buckets."""
-    if config.fp8 and ranks.device.type == "cuda" and torch.cuda.get_device_capability() < (8, 9):
-        raise UserError(f"fp8=true needs a GPU of sm_89 or later, and this is a {torch.cuda.get_device_name()}")
-    graph_limit = GRAPH_LIMIT if uses_graphs(config, plan, ranks.device) else 0
-    engine = (
-        PartitionedEngine(model, config, plan, ranks)
-        if plan.stage == 3
-        else FlatEngine(model, config, plan, ranks, graph_limit)
-    )
-    share = -(-config.batch_size // ranks.count)
+def _prime(engine: Engine, loader: Loader) -> int:
+    """Returns how many bytes of a GPU the step's end borrowed."""
+    if engine.ranks.device.type != "cuda":
+        engine.prime(loader.synthetic())
+        return 0
+    torch.cuda.reset_peak_memory_stats()
     engine.prime(loader.synthetic())
-    if isinstance(config.micro_batch, int):
-        loader.micro_batch = config.micro_batch
-    elif config.micro_batch == "auto" and ranks.device.type == "cuda":
-        loader.micro_batch = min(ranks.gather(_measured_micro_batch(engine, loader, share)))
-    loader.micro_batch = min(loader.micro_batch, share)
-    if graph_limit:
-        loader.buckets = Buckets(loader.grid**2, loader.micro_batch, graph_limit)
+    return torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated()
+
+
+def make_engine(
+    config: TrainConfig,
+    plan: DeepSpeedPlan,
+    model: OFA,
+    loader: Loader,
+    ranks: Ranks,
+    prove_graphs: Callable[[Engine, Loader], None] | None = None,
+) -> Engine:
+    """Also settles the loader's token budget and buckets, and captures their graphs."""
+    on_gpu = ranks.device.type == "cuda"
+    if config.fp8 and on_gpu and torch.cuda.get_device_capability() < (8, 9):
+        raise UserError(f"fp8=true needs a GPU of sm_89 or later, and this is a {torch.cuda.get_device_name()}")
+    engine: Engine
+    if plan.stage == 3:
+        engine = PartitionedEngine(model, config, plan, ranks)
+    else:
+        graph_limit = GRAPH_LIMIT if uses_graphs(config, plan, ranks.device) else 0
+        engine = FlatEngine(model, config, plan, ranks, graph_limit)
+    step_end_bytes = _prime(engine, loader)
+    if prove_graphs:
+        prove_graphs(engine, loader)
+
+    cutter = loader.cutter
+    passes = f"micro-batch {cutter.most_rows}"
+    if on_gpu:
+        settle_token_budget(engine, loader, step_end_bytes)
+        passes += f" within {cutter.token_budget:,.0f} tokens"
+    if isinstance(engine, FlatEngine) and engine.graphs:
+        # Now, while all ranks do the same: a rank that captures in the middle of a run keeps the others waiting.
+        engine.graphs.prepare((loader.blank(shape),) for shape in cutter.plan_buckets())
+        passes += f", {counted(engine.graphs.count, 'CUDA graph')}"
+
     trained = sum(shape.numel() for shape in engine.shapes.values())
     say(
-        f"Training {trained:,} parameters on {ranks.count} x {ranks.device.type} in {config.precision} under ZeRO-"
-        f"{plan.stage}: batch {config.batch_size}, micro-batch {loader.micro_batch}"
-        + (", CUDA graphs." if graph_limit else ".")
+        f"Training {trained:,} parameters on {ranks.count} x {ranks.device.type} in {config.precision} under "
+        f"ZeRO-{plan.stage}: batch {config.batch_size}, {passes}."
     )
     return engine

@@ -1,6 +1,5 @@
 """The order of rows, their wording, and their way into batches."""
 
-import random
 from collections import Counter
 
 import numpy as np
@@ -9,14 +8,14 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from mi_fast.data.buckets import Buckets
 from mi_fast.data.dataset import open_dataset
 from mi_fast.data.decoders import PillowDecoder
 from mi_fast.data.loader import Loader
-from mi_fast.data.packing import Buckets, Example, Shape
+from mi_fast.data.packing import Shape
 from mi_fast.data.sampling import Mixture, balanced_shares, capped, shuffled
 from mi_fast.model.sources import read_model
 from mi_fast.tokens.codec import Codec
-from mi_fast.training.preparation import GRAPH_LIMIT
 
 
 @given(st.integers(1, 300), st.integers(0, 2**64 - 1))
@@ -75,31 +74,11 @@ def test_repeated_and_black_images_pass_the_resnet_once_with_the_same_gradient(l
         return len(batch.images), [loss, *torch.autograd.grad(loss, list(model.parameters()), materialize_grads=True)]
 
     shared = outcome()
-    loader.share_images = False
+    loader.cutter.share_images = False
     apart = outcome()
-    loader.share_images, loader.buckets = True, Buckets(4, 32, 8)
-    loader.least = Shape(0, 12, 0, 0, 0, 0, 0, True, True)
+    loader.cutter.share_images, loader.cutter.buckets = True, Buckets(4)
+    loader.cutter.least = Shape(32, 12, 0, 0, 0, 0, 0, True, True)
     padded = outcome()
     assert (shared[0], apart[0], padded[0]) == (9, 24, 12)
     torch.testing.assert_close(shared[1], apart[1], rtol=1e-9, atol=1e-9)
     torch.testing.assert_close(padded[1], apart[1], rtol=1e-9, atol=1e-9)
-
-
-@pytest.mark.parametrize("text_share", [0, 0.5])
-def test_real_lengths_need_few_graphs_and_little_padding(text_share):
-    draw, buckets = random.Random(0), Buckets(576, 32, GRAPH_LIMIT)
-    without_graph = tokens = padded_tokens = 0
-    for _ in range(1000):
-        is_text = [draw.random() < text_share for _ in range(32)]
-        lengths = [
-            (draw.lognormvariate(4.3 if text else 3.6, 0.5), draw.lognormvariate(1.7 if text else 1.2, 0.7))
-            for text in is_text
-        ]
-        examples = [Example([5] * int(prompt + 2), 0, [5] * int(target + 1)) for prompt, target in lengths]
-        needed = Shape.of(examples, 32 - sum(is_text) + any(is_text), 576)
-        shape = buckets.fit(needed)
-        assert shape.covering(needed) == shape
-        without_graph += shape not in buckets.shapes
-        tokens, padded_tokens = tokens + needed.tokens, padded_tokens + shape.tokens
-    assert without_graph < 20
-    assert padded_tokens < 1.04 * tokens

@@ -6,7 +6,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 import mi_fast
-from mi_fast.data.packing import Buckets, Example, Shape
+from mi_fast.data.buckets import rounded
+from mi_fast.data.packing import Example, Shape
 from mi_fast.kernels import backend
 from mi_fast.model.sources import read_model
 from mi_fast.runtime.graphs import Graphed
@@ -35,7 +36,8 @@ def replays(monkeypatch):
 
         return replay
 
-    monkeypatch.setattr(Graphed, "_run_plainly", lambda self, arguments: self._function(*arguments))
+    for method in ("_run_plainly", "_run_in_pool"):
+        monkeypatch.setattr(Graphed, method, lambda self, arguments: self._function(*arguments))
     monkeypatch.setattr(Graphed, "_capture", capture)
     return done
 
@@ -93,7 +95,7 @@ def test_a_training_pass_never_reads_from_the_device_or_sends_it_constants(targe
 
     model = read_model(str(tuned)).build()
     examples = [Example([0, 5, 2], 0, [5] * target_tokens), Example([0, 2], -1, [2], True)]
-    shape = Buckets(4, 3, 1).fit(Shape.of(examples, 1, 4))
+    shape = rounded(Shape.of(examples, 2, 4)._replace(samples=3))
     batch = make_batch(examples, torch.zeros(shape.images, 32, 32, 3, dtype=torch.uint8), 2, shape)
     with backend.use("triton"), Recorder():
         model(batch, 0.1).backward()

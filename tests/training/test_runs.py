@@ -13,7 +13,6 @@ from mi_fast.model.ofa import OFA
 from mi_fast.runtime.errors import UserError
 from mi_fast.training import checkpoints
 from mi_fast.training.config import read_config
-from mi_fast.training.preparation import fitting_micro_batch
 from mi_fast.training.run import train
 from mi_fast.training.run_folder import RunFolder
 from tests.support import largest_difference, quick_train, read_jsonl, run_cli, weights_of, write_jsonl
@@ -209,7 +208,7 @@ def test_over_one_percent_of_unreadable_images_is_an_error(squares, tmp_path):
 
 
 def test_a_bad_row_in_the_middle_of_a_run_saves_first(squares, tmp_path, monkeypatch):
-    monkeypatch.setattr("mi_fast.training.preparation.encode_fully", lambda *_: None)  # As for a row not sampled ahead.
+    monkeypatch.setattr("mi_fast.training.preparation.check_ahead", lambda *_: None)  # As for a row not sampled ahead.
     rows = read_jsonl(squares / "train.jsonl")
     data = write_jsonl(tmp_path / "rows.jsonl", [*rows, rows[1] | {"target": [0, 0, 900, 900]}])
     keys = {"image_root": squares, "instructions": squares / "instructions.yaml", "batch_size": 1, "log_every": 1}
@@ -223,11 +222,6 @@ def test_running_out_of_memory_names_the_key(squares, tmp_path, monkeypatch):
     monkeypatch.setattr(OFA, "forward", lambda *_: torch.empty(1 << 60, dtype=torch.uint8))
     with pytest.raises(UserError, match="out of memory; lower micro_batch"):
         quick_train(squares, tmp_path, steps=1)
-
-
-@pytest.mark.parametrize(("free", "expected"), [(10_000, 32), (700, 16), (500, 11), (10, 1)])
-def test_the_automatic_micro_batch_is_the_largest_even_split_that_fits(free, expected):
-    assert fitting_micro_batch(free, fixed_bytes=100, bytes_per_sample=10, share=32) == expected
 
 
 @pytest.mark.parametrize("ds_config", ["zero2", "zero3"])

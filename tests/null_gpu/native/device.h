@@ -62,6 +62,7 @@ struct Capture {
   std::atomic<void*> stream{nullptr};
   std::atomic<long> id{0};
   std::atomic<long> launches{0};
+  std::atomic<bool> is_spoilt{false};
 };
 extern Capture capture;
 extern thread_local bool thread_is_capturing;

@@ -243,11 +243,15 @@ cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode) {
 }
 
 cudaError_t cudaStreamEndCapture(cudaStream_t, cudaGraph_t* graph) {
-  *graph = (cudaGraph_t)(capture.id * 64);
   capture.stream = nullptr;
   thread_is_capturing = false;
+  if (capture.is_spoilt.exchange(false)) return cudaErrorStreamCaptureInvalidated;
+  *graph = (cudaGraph_t)(capture.id * 64);
   return cudaSuccess;
 }
+
+// For tests: the present capture will fail at its end, as a real one does after a forbidden call.
+void null_gpu_spoil_capture() { capture.is_spoilt = bool(capture.stream); }
 
 cudaError_t cudaStreamIsCapturing(cudaStream_t stream, cudaStreamCaptureStatus* status) {
   *status = is_captured(stream) ? cudaStreamCaptureStatusActive : cudaStreamCaptureStatusNone;
