@@ -1,11 +1,12 @@
 """Boxes as people write them: as corners or xywh, and sometimes as text or in fractions."""
 
 import re
+from collections.abc import Sequence
 
 from mi_fast.data.literals import parse_literal
 from mi_fast.runtime.errors import UserError
 from mi_fast.tokens.geometry import Box
-from mi_fast.tokens.values import is_box
+from mi_fast.tokens.values import Value, is_box
 
 BOX_FORMATS = ("xyxy", "xywh")
 _FRACTION_SLACK = 0.1  # Fractions overshoot an edge too.
@@ -40,6 +41,15 @@ def pixel_box(given: Box, box_format: str | None) -> Box:
     if max(given) <= 1 or looks_like_fractions(box):
         raise UserError(f"the box {list(given)} looks like fractions of the picture; boxes are in pixels")
     return box
+
+
+def check_is_no_bare_list(references: Sequence[Value]) -> None:
+    """For a question whose answer is a list of boxes, where [box, box] could mean one answer or two."""
+    if len(references) > 1 and all(right.kind == "box" for right in references):
+        raise UserError(
+            "references is a list of right answers: write [[box, box]] for one answer of several boxes, "
+            "or [[box], [box]] if either box alone is right"
+        )
 
 
 def boxes_in_text(text: str) -> list[list[float]] | None:

@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import Any
 
 from mi_fast.benchmark.registry import TASKS, TaskSpec, is_text_task
-from mi_fast.data.box_input import BOX_FORMATS, boxes_in_text, pixel_box
+from mi_fast.data.box_input import BOX_FORMATS, boxes_in_text, check_is_no_bare_list, pixel_box
 from mi_fast.data.instructions import Instructions, checked_templates, task_name_template
 from mi_fast.data.picture_fields import check_no_picture_is_dropped, find_picture
 from mi_fast.metrics.registry import METRICS, default_metric
@@ -326,6 +326,9 @@ class RowParser:
         is_undecided = output is None and bool(answers)
         if is_undecided:
             output = "boxes"
+        metric = _metric(record, spec, output)
+        if "target" not in record and metric == default_metric("boxes", has_options=False):
+            check_is_no_bare_list(references)
         origin = None if "instruction" in record else self.instructions.origin(task)
         return Row(
             place=place,
@@ -340,7 +343,7 @@ class RowParser:
             target=target,
             references=references,
             output=output,
-            metric=_metric(record, spec, output),
+            metric=metric,
             is_inferred=not ("output" in record or "metric" in record or task in TASKS),
             instruction_origin=origin or "rows",
             unused_keys=unused,

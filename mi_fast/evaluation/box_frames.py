@@ -3,13 +3,13 @@
 from collections import Counter
 
 from mi_fast.data.box_input import looks_like_fractions, to_corners
-from mi_fast.evaluation.predictions import Prediction
+from mi_fast.evaluation.predictions import Prediction, is_from_evaluate
 from mi_fast.metrics.boxes import IOU_THRESHOLD
 from mi_fast.runtime.errors import UserError
 from mi_fast.tokens.geometry import Box, area, iou
 
 _NO_ACCIDENT_IOU = 0.9  # A box that is merely too small also overlaps better when it is read as xywh.
-_FRACTIONS = "and their references differ in unit, fractions of the picture against pixels; write both in pixels"
+_FRACTIONS = "are in other units than their references, fractions against pixels; write both in pixels"
 _XYWH = "look like [x, y, width, height], and their references do not; write both as corners, [x0, y0, x1, y1]"
 
 
@@ -35,8 +35,7 @@ class BoxFrames:
 
     def add(self, line: Prediction) -> None:
         wanted = [box for right in line.references for box in right.boxes]
-        is_from_evaluate = "row" in line.record and "prompt" in line.record
-        if not wanted or not line.value.boxes or is_from_evaluate:
+        if not wanted or not line.value.boxes or is_from_evaluate(line.record):
             return
         self._compared += 1
         doubt = _doubt(line.value.boxes[0], wanted)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from mi_fast.benchmark.registry import TASKS
-from mi_fast.data.box_input import BOX_FORMATS, boxes_in_text, check_corners, to_corners
+from mi_fast.data.box_input import BOX_FORMATS, boxes_in_text, check_corners, check_is_no_bare_list, to_corners
 from mi_fast.data.formats import Record, is_table, records
 from mi_fast.data.rows import MAX_INSTRUCTIONS, answer_kind, task_of
 from mi_fast.metrics.registry import METRICS, default_metric
@@ -45,6 +45,11 @@ class TaskOutline:
         if self.kinds == {"text"}:
             return "text"
         return "boxes" if self.has_empty_list or "boxes" in self.kinds else "box"
+
+
+def is_from_evaluate(record: Record) -> bool:
+    """Such a line comes from a checked row, so nothing in it can be a misunderstanding of the format."""
+    return "row" in record and "prompt" in record
 
 
 def _required(record: Record, key: str) -> Any:
@@ -119,25 +124,35 @@ def _metric(record: Record, task: str, references: Sequence[Value], outline: Tas
     return default_metric(output, has_options=bool(record.get("options")))
 
 
+def _check_references_fit(record: Record, references: Sequence[Value], metric: str, answer: Value) -> None:
+    """Above all, that they have not one level of brackets too few."""
+    written = record["references"]
+    kind = answer_kind(references)
+    # Four bare numbers are four right answers, such as counts, unless a box is plainly meant.
+    is_bare_box = is_box(written) and bool(answer.boxes or boxes_in_text(answer.text))
+    if is_bare_box or (kind == "text" and "text" not in METRICS[metric].outputs):
+        raise UserError(
+            f"references is a list of right answers, so one box is [[x0, y0, x1, y1]], not {brief(written)}"
+        )
+    if kind not in ("box", "boxes") or record.get("options"):
+        return
+    if kind not in METRICS[metric].outputs:
+        raise UserError(f"the metric {metric} cannot score boxes")
+    may_be_a_list = len(answer.boxes) > 1 and not record.get("metric")
+    if metric == default_metric("boxes", has_options=False) or may_be_a_list:
+        check_is_no_bare_list(references)
+
+
 def _parse(record: Record, place: str, outlines: Mapping[str, TaskOutline]) -> Prediction:
     task, instruction = _task_and_instruction(record)
     _required(record, "prediction")
     references = _references(record)
     metric = _metric(record, task, references, outlines[task])
-    scores_text = "text" in METRICS[metric].outputs
-    kind = answer_kind(references)
-    asks_for_boxes = kind in ("box", "boxes") or not scores_text
+    asks_for_boxes = answer_kind(references) in ("box", "boxes") or "text" not in METRICS[metric].outputs
     value = _answer(record, "prediction", asks_for_boxes)
 
-    # Four bare numbers are four right answers, such as counts, unless a box is plainly meant.
-    is_bare_box = is_box(record["references"]) and bool(value.boxes or boxes_in_text(value.text))
-    if is_bare_box or (kind == "text" and not scores_text):
-        raise UserError(
-            f"references is a list of right answers, so one box is [[x0, y0, x1, y1]], "
-            f"not {brief(record['references'])}"
-        )
-    if kind in ("box", "boxes") and kind not in METRICS[metric].outputs and not record.get("options"):
-        raise UserError(f"the metric {metric} cannot score boxes")
+    if not is_from_evaluate(record):
+        _check_references_fit(record, references, metric, value)
 
     row_parts = (_required(record, "id"), record.get("row", "-"))
     return Prediction(

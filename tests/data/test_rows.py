@@ -165,6 +165,10 @@ def test_a_bad_file_is_refused_with_line_and_cause(name, tmp_path):
         ({"options": None, "instruction": "Where?", "target": "8.5,6,32,24"}, "target: .* is text; write a box"),
         ({"options": None, "instruction": "Hi", "target": "8 6 32 24", "box_format": "xywh"}, "is text; write a box"),
         ({"options": None, "instruction": "Hi", "references": ["[[1, 2, 3, 4], [1, 2, 5, 6]]"]}, "is text; write a"),
+        (
+            {"options": None, "instruction": "Hi", "target": None, "output": "boxes", "references": [[1, 2, 3, 4]] * 2},
+            "for one answer of several boxes",
+        ),
         ({"text": "(8, 6, 32, 24)"}, "text: .* is text; write a box"),
         ({"image": "data:image/png;base64,AAAA"}, "image: holds the picture itself"),
         ({"image": "x" * 200_000}, "image: expected the path of one file, not 'x{1,60}...$"),

@@ -218,7 +218,7 @@ def test_boxes_in_another_frame_are_converted_or_refused(tmp_path):
     assert scored(tmp_path, (fractions, [fractions]))["mean"] == 100
     with pytest.raises(UserError, match=r"p.jsonl:1: 1 of this task's 1 predicted boxes look like \[x, y, width"):
         scored(tmp_path, (xywh, [corners]))
-    with pytest.raises(UserError, match="fractions of the picture against pixels"):
+    with pytest.raises(UserError, match="fractions against pixels"):
         scored(tmp_path, (fractions, [corners]))
     assert scored(tmp_path, (fractions, [corners]), (xywh, [corners]), *[(corners, [corners])] * 2)["mean"] == 50
     assert scored(tmp_path, (fractions, [corners]), row=0, prompt="Where?")["mean"] == 0, "evaluate's own are sound"
@@ -228,6 +228,14 @@ def test_boxes_in_another_frame_are_converted_or_refused(tmp_path):
 def test_an_empty_list_is_scored_with_its_task(answer, metric, tmp_path):
     task = scored(tmp_path, ([], [[]]), (answer, [answer]), (answer, [[]]), (answer, [answer]))
     assert (task["metric"], task["mean"]) == (metric, 75)
+
+
+@pytest.mark.parametrize(("prediction", "extra"), [([LEFT], {"metric": "box_f1"}), ([LEFT, RIGHT], {})])
+def test_two_boxes_that_may_be_one_answer_or_two_are_refused(prediction, extra, tmp_path):
+    with pytest.raises(UserError, match=r"write \[\[box, box\]\] for one answer"):
+        scored(tmp_path, (prediction, [LEFT, RIGHT]), **extra)
+    assert scored(tmp_path, ([LEFT, RIGHT], [[LEFT, RIGHT]]), **extra)["mean"] == 100
+    assert scored(tmp_path, (LEFT, [LEFT, RIGHT]))["mean"] == 100
 
 
 def test_predictions_in_a_table(tmp_path):
