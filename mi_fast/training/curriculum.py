@@ -4,21 +4,25 @@ import hashlib
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 
 from mi_fast.benchmark.registry import TASKS, is_text_task
 from mi_fast.data.dataset import Dataset, open_dataset
-from mi_fast.data.sampling import Mixture, capped, held_out
-from mi_fast.data.splits import files_for, find_splits
+from mi_fast.data.pictures import ImageError, check_exists
+from mi_fast.data.rows import say_unused
+from mi_fast.data.sampling import Mixture, capped
+from mi_fast.data.splits import find_splits, pick_files
+from mi_fast.data.usable import MAX_SKIPPED_SHARE, without_unusable
 from mi_fast.evaluation.evaluate import Evaluation
 from mi_fast.runtime.console import print_table, say
-from mi_fast.runtime.errors import UserError, suggestion
+from mi_fast.runtime.errors import UserError, brief, suggestion
 from mi_fast.training.config import TrainConfig
+from mi_fast.training.first_release import splits_as_first_released
+from mi_fast.training.row_choice import RowChoice, hold_out
 
-MAX_SKIPPED_SHARE = 0.01
 _ROWS_CHECKED_AHEAD = 50_000  # More would take longer than opening the data does. `mi-fast check` reads them all.
 
 RowsByTask = dict[str, np.ndarray]
@@ -33,7 +37,7 @@ class Stage:
 
     @property
     def steps(self) -> int:
-        return -(-self.samples // self.batch_size)
+        return math.ceil(self.samples / self.batch_size)
 
     def positions(self, step: int) -> range:
         first = (step - self.first_step) * self.batch_size
@@ -42,51 +46,79 @@ class Stage:
 
 def spread(rows: np.ndarray, count: int) -> list[int]:
     """Up to `count` of the rows, evenly spaced."""
-    return rows[:: -(-len(rows) // count)].tolist()
+    stride = math.ceil(len(rows) / count)
+    return rows[::stride].tolist()
 
 
 def _check_known(key: str, names: Sequence[str], known: Sequence[str]) -> None:
     for name in names:
         if name not in known:
-            raise UserError(f"{key}: the training data has no {name!r}{suggestion(name, known)}")
+            raise UserError(f"{key}: the training data has no {brief(name)}{suggestion(name, known)}")
 
 
-def _group(task: str) -> str:
-    return TASKS[task].group if task in TASKS else "text" if is_text_task(task) else ""
+def _why_missing(image: str) -> str | None:
+    try:
+        check_exists(image)
+    except ImageError as error:
+        return str(error)
+    return None
 
 
 class Curriculum:
-    def __init__(self, config: TrainConfig, saved: Mapping[str, Sequence[str]], task_names: bool) -> None:
+    """`saved` holds the model's templates. `earlier` is the choice of rows of a run that is being resumed."""
+
+    def __init__(
+        self,
+        config: TrainConfig,
+        saved: Mapping[str, Sequence[str]],
+        task_names: bool,
+        earlier: RowChoice | None = None,
+    ) -> None:
         if config.data is None:
             raise UserError("data is not set; add data=PATH, a file of rows or a folder of them")
-        self._config, self._saved, self._task_names = config, saved, task_names
-        files = [] if config.mixture == "text" else files_for(config.data, ["train"])
+        self._config = config
+        self._saved = saved
+        self._task_names = task_names
+        self._first_release = earlier.first_release if earlier and not config.allow_changes else None
+        self._splits = cache(splits_as_first_released if self._first_release else find_splits)
+
+        files = [] if config.mixture == "text" else self._files(config.data, "train")
         text_files = self._text_files(config.data)
         self.dataset = self._open(config.data, [*files, *text_files])
-        first_text_row = self.dataset.files[len(files)].first_row if text_files else len(self.dataset)
-        multimodal, text = (
-            self.dataset.rows_by_task(np.arange(*bounds, dtype=np.int32))
-            for bounds in ((0, first_text_row), (first_text_row, len(self.dataset)))
-        )
-        if shared := multimodal.keys() & text.keys():
-            raise UserError(f"the task {shared.pop()} is in both the multimodal and the text data")
+        multimodal, text = self._both_sides(multimodal_files=len(files))
+        text_group = [*filter(is_text_task, text), *self.dataset.text_task_names()]
+        self._groups = {task: TASKS[task].group for task in self.dataset.task_names if task in TASKS}
+        self._groups |= dict.fromkeys(text_group, "text")
         multimodal, text = self._selected(multimodal, text)
+
         held: RowsByTask = {}
-        if config.valid_fraction:
-            held = self._hold_out(multimodal or text)
-        multimodal, text = (
-            {task: capped(rows, cap, config.seed, task) for task, rows in tasks.items() if len(rows)}
-            for tasks, cap in ((multimodal, config.max_rows_per_task), (text, config.max_rows_per_text_task))
-        )
-        self.rows_by_task, self.text_tasks = multimodal | text, list(text)
+        held_keys: list[int] = []
+        if config.valid_fraction and multimodal:
+            multimodal, held, held_keys = self._hold_out(multimodal, earlier)
+        elif config.valid_fraction:
+            text, held, held_keys = self._hold_out(text, earlier)
+        self.row_choice = RowChoice(config.valid_fraction, held_keys, self._first_release)
+
+        multimodal = self._capped(multimodal, config.max_rows_per_task)
+        text = self._capped(text, config.max_rows_per_text_task)
+        self.rows_by_task = multimodal | text
+        self.text_tasks = list(text)
         self._check_rows()
         self.stages = self._stages(multimodal, text)
         self.validation = self._validation(config.data, held)
 
+    def _files(self, data: Path, split: str) -> list[Path]:
+        return pick_files(data, self._splits(data), [split])
+
     def _open(self, data: Path, files: Sequence[Path]) -> Dataset:
-        config = self._config
         return open_dataset(
-            data, files, config.instructions, config.image_root, self._saved, task_names=self._task_names
+            data,
+            files,
+            instructions=self._config.instructions,
+            image_root=self._config.image_root,
+            saved=self._saved,
+            task_names=self._task_names,
+            shards_apart=self._first_release is not None,
         )
 
     def _text_files(self, data: Path) -> list[Path]:
@@ -98,69 +130,90 @@ class Curriculum:
                 raise UserError("text_data is only used with mixture=text, mixed or sequential")
             return []
         if config.text_data or config.mixture == "text":
-            return files_for(config.text_data or data, ["text_train"])
-        if files := find_splits(data).get("text_train"):
+            return self._files(config.text_data or data, "text_train")
+        if files := self._splits(data).get("text_train"):
             return files
         raise UserError(
             f"{data}: mixture={config.mixture} needs text_train/; build with --natural-instructions, or set text_data"
         )
 
+    def _both_sides(self, multimodal_files: int) -> tuple[RowsByTask, RowsByTask]:
+        """The multimodal rows and the text rows, whose files come last."""
+        dataset = self.dataset
+        has_text = len(dataset.files) > multimodal_files
+        first_text_row = dataset.files[multimodal_files].first_row if has_text else len(dataset)
+        multimodal = dataset.rows_by_task(np.arange(first_text_row, dtype=np.int32))
+        text = dataset.rows_by_task(np.arange(first_text_row, len(dataset), dtype=np.int32))
+        if shared := multimodal.keys() & text.keys():
+            raise UserError(f"the task {shared.pop()} is in both the multimodal and the text data")
+        return multimodal, text
+
+    def _is_wanted(self, task: str) -> bool:
+        """For a multimodal task."""
+        config = self._config
+        cluster = TASKS[task].cluster if task in TASKS else None
+        return (
+            (config.tasks is None or task in config.tasks)
+            and (not config.groups or self._groups.get(task) in config.groups)
+            and (not config.clusters or cluster in config.clusters)
+        )
+
     def _selected(self, multimodal: RowsByTask, text: RowsByTask) -> tuple[RowsByTask, RowsByTask]:
-        config, present = self._config, [*multimodal, *text]
-        groups = [group for task in present if (group := _group(task))]
+        config = self._config
+        present = [*multimodal, *text]
+        groups = list(self._groups.values())
         _check_known("tasks", config.tasks or [], present)
         _check_known("exclude_tasks", config.exclude_tasks, present)
         _check_known("groups", config.groups or [], groups)
         _check_known("weights", list(config.weights), [*present, *groups])
 
-        def kept(tasks: RowsByTask, by_group: bool) -> RowsByTask:
-            # `tasks` narrows the text tasks only if it names one, so that it can pick the multimodal side of a mixture.
-            narrowed = config.tasks if by_group or tasks.keys() & set(config.tasks or ()) else None
-            chosen = {
-                task: rows
-                for task, rows in tasks.items()
-                if task not in config.exclude_tasks
-                and (narrowed is None or task in narrowed)
-                and not (by_group and config.groups and _group(task) not in config.groups)
-                and not (
-                    by_group and config.clusters and (task not in TASKS or TASKS[task].cluster not in config.clusters)
-                )
-            }
+        def kept(tasks: RowsByTask, wanted: Sequence[str]) -> RowsByTask:
+            chosen = {task: tasks[task] for task in wanted if task not in config.exclude_tasks}
             if tasks and not chosen:
                 raise UserError("tasks, exclude_tasks, groups and clusters leave no task to train on")
             return chosen
 
-        return kept(multimodal, True), kept(text, False)
+        # `tasks` narrows the text tasks only if it names one, so that it can pick the multimodal side of a mixture.
+        named_text = [task for task in text if task in (config.tasks or ())]
+        return kept(multimodal, list(filter(self._is_wanted, multimodal))), kept(text, named_text or list(text))
 
-    def _hold_out(self, tasks: RowsByTask) -> RowsByTask:
-        """Moves the rows of some images out of `tasks`."""
+    def _hold_out(self, tasks: RowsByTask, earlier: RowChoice | None) -> tuple[RowsByTask, RowsByTask, list[int]]:
+        """The rows to train on, those to validate on, and the keys of the latter."""
         rows = np.sort(np.concatenate(list(tasks.values())))
-        is_held = held_out(self.dataset.image_keys(rows), self._config.valid_fraction, self._config.seed)
+        is_held, keys = hold_out(self.dataset, rows, self._config, earlier)
         if is_held.all():
             raise UserError(
-                "valid_fraction leaves no rows to train on: it splits by image, and there are too few images"
+                "valid_fraction leaves no rows to train on: it splits by picture, and too few pictures differ"
             )
-        tasks |= dict.fromkeys(tasks, rows[:0]) | self.dataset.rows_by_task(rows[~is_held])
-        return self.dataset.rows_by_task(rows[is_held])
+        if earlier and not is_held.any():
+            say("None of the rows that valid_fraction held out is left, so they cannot be validated on.")
+        return self.dataset.rows_by_task(rows[~is_held]), self.dataset.rows_by_task(rows[is_held]), keys
+
+    def _capped(self, tasks: RowsByTask, cap: int | None) -> RowsByTask:
+        return {task: capped(rows, cap, self._config.seed, task) for task, rows in tasks.items()}
 
     def _check_rows(self) -> None:
-        exists = lru_cache(maxsize=None)(lambda image: Path(image).is_file())
+        why_missing = cache(_why_missing)
         total = sum(map(len, self.rows_by_task.values()))
-        checked, missing, unused = 0, [], set[str]()
+        checked = 0
+        missing = []
+        unused: set[str] = set()
         for rows in self.rows_by_task.values():
-            for index in spread(rows, -(-len(rows) * _ROWS_CHECKED_AHEAD // total)):
-                row, checked = self.dataset[index], checked + 1
+            for index in spread(rows, math.ceil(len(rows) * _ROWS_CHECKED_AHEAD / total)):
+                row = self.dataset[index]
+                checked += 1
                 unused.update(row.unused_keys)
-                if row.image and not exists(row.image):
-                    missing.append(f"{row.place}: image {row.image}: no such file")
+                if row.image and (cause := why_missing(row.image)):
+                    missing.append(f"{row.place}: {cause}")
         if len(missing) > MAX_SKIPPED_SHARE * checked:
-            raise UserError(
-                f"{missing[0]} ({len(missing):,} of {checked:,} rows lack their image; is image_root right?)"
-            )
-        if unused:
-            say(f"No slot takes these fields, so the model does not see them: {', '.join(sorted(unused)[:8])}")
+            raise UserError(f"{missing[0]} ({len(missing):,} of {checked:,} rows lack their image)")
+        say_unused(unused)
         if held_out_tasks := [task for task in self.rows_by_task if task in TASKS and TASKS[task].split == "test"]:
             say(f"Training on held-out tasks, whose scores will not be zero-shot: {', '.join(held_out_tasks)}")
+
+    def _weight(self, task: str) -> float:
+        weights = self._config.weights
+        return weights.get(task) or weights.get(self._groups.get(task, ""), 1)
 
     def _stages(self, multimodal: RowsByTask, text: RowsByTask) -> list[Stage]:
         config = self._config
@@ -170,31 +223,34 @@ class Curriculum:
             plans = [(text, text_steps, config.text_epochs or config.epochs), (multimodal, config.steps, config.epochs)]
         stages: list[Stage] = []
         for tasks, steps, epochs in plans:
-            weights = {task: config.weights.get(task) or config.weights.get(_group(task), 1) for task in tasks}
+            weights = {task: self._weight(task) for task in tasks}
             mixture = Mixture(tasks, weights, config.seed + len(stages))
+            # Rounded first, so that 0.1 epochs of 30 rows are 3 samples and not 4.
             samples = steps * config.batch_size if steps else math.ceil(round(epochs * len(mixture), 6))
-            stages.append(Stage(mixture, sum(stage.steps for stage in stages), max(samples, 1), config.batch_size))
+            first_step = sum(stage.steps for stage in stages)
+            stages.append(Stage(mixture, first_step, samples=max(samples, 1), batch_size=config.batch_size))
         return stages
 
-    def _validation(self, data: Path, held: RowsByTask) -> Evaluation | None:
-        config, dataset = self._config, self.dataset
+    def _valid_rows(self, data: Path, held: RowsByTask) -> tuple[Dataset, RowsByTask]:
+        config = self._config
         if config.valid_data:
-            dataset = self._open(config.valid_data, files_for(config.valid_data, ["valid"]))
-            held = dataset.rows_by_task()
-        elif not held and (files := find_splits(data).get("valid")) and config.valid_rows_per_task != 0:
-            dataset = self._open(data, files)
-            left_out = (
-                set(self.dataset.task_names) - self.rows_by_task.keys()
-                if config.mixture != "text"
-                else dataset.task_names
-            )
-            held = {task: rows for task, rows in dataset.rows_by_task().items() if task not in left_out}
-        if not held or config.valid_rows_per_task == 0:
+            dataset = self._open(config.valid_data, self._files(config.valid_data, "valid"))
+            return dataset, dataset.rows_by_task()
+        if held or config.mixture == "text" or "valid" not in self._splits(data):
+            return self.dataset, held
+        dataset = self._open(data, self._files(data, "valid"))
+        left_out = set(self.dataset.task_names) - self.rows_by_task.keys()
+        return dataset, {task: rows for task, rows in dataset.rows_by_task().items() if task not in left_out}
+
+    def _validation(self, data: Path, held: RowsByTask) -> Evaluation | None:
+        config = self._config
+        dataset, tasks = (self.dataset, {}) if config.valid_rows_per_task == 0 else self._valid_rows(data, held)
+        if not tasks:
             if config.eval_every:
                 raise UserError("eval_every needs rows to validate on: a valid split, valid_data or valid_fraction")
             return None
-        chosen = [capped(rows, config.valid_rows_per_task, config.seed, task) for task, rows in held.items()]
-        return Evaluation(dataset, np.sort(np.concatenate(chosen)))
+        rows = np.sort(np.concatenate(list(self._capped(tasks, config.valid_rows_per_task).values())))
+        return Evaluation(dataset, without_unusable(dataset, rows))
 
     @property
     def steps(self) -> int:
@@ -210,10 +266,11 @@ class Curriculum:
         return {"data": self.dataset.fingerprint, "instructions": hashlib.sha256(used.encode()).hexdigest()[:16]}
 
     def print_rows(self) -> None:
-        columns = ("stage",) * (len(self.stages) > 1) + ("task", "rows", "uses an epoch")
+        columns = ["stage", "task", "rows", "uses an epoch"]
         table = [
-            (number, task, f"{len(self.rows_by_task[task]):,}", f"{quota:,}")[-len(columns) :]
+            [number, task, f"{len(self.rows_by_task[task]):,}", f"{quota:,}"]
             for number, stage in enumerate(self.stages, 1)
             for task, quota in stage.mixture.quotas.items()
         ]
-        print_table(columns, table)
+        first_shown = 0 if len(self.stages) > 1 else 1
+        print_table(columns[first_shown:], [cells[first_shown:] for cells in table])
