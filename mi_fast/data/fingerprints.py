@@ -6,7 +6,7 @@ import stat
 import tempfile
 import time
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -84,7 +84,7 @@ def _digest(path: str) -> int:
     return (size & 0xFFFFFFFF) << 32 | checksum
 
 
-def _in_threads(label: str, work: Any, paths: Sequence[str]) -> list[Any]:
+def _in_threads(label: str, work: Callable[[str], Any], paths: Sequence[str]) -> list[Any]:
     jobs = [paths[first : first + _FILES_PER_JOB] for first in range(0, len(paths), _FILES_PER_JOB)]
     results: list[Any] = []
     with ThreadPoolExecutor(_READERS) as pool, progress(label, len(paths)) as advance:
@@ -101,7 +101,8 @@ def file_digests(paths: Sequence[str]) -> np.ndarray:
     memory = _Memory() if sizes.sum() >= _LEAST_BYTES_WORTH_REMEMBERING else None
     digests = memory.look_up(stamps) if memory else np.full(len(paths), _MISSING, np.uint64)
     unknown = np.flatnonzero((digests == _MISSING) & (sizes > 0))
-    digests[unknown] = np.array(_in_threads("Reading pictures", _digest, [paths[i] for i in unknown]), np.uint64)
+    unread = [paths[index] for index in unknown.tolist()]
+    digests[unknown] = np.array(_in_threads("Reading pictures", _digest, unread), np.uint64)
     settled = unknown[(changed_ns[unknown] < started_ns - _SETTLING_NS) & (digests[unknown] != _MISSING)]
     if memory and len(settled):
         memory.add(stamps[settled], digests[settled])

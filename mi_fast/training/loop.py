@@ -62,16 +62,20 @@ class Trainer:
     def __post_init__(self) -> None:
         self.log = MetricsLog(self.run.path, self.progress.step) if self.ranks.rank == 0 else None
         self.monitor = Monitor(self.progress, self.log, scales_loss=self.config.precision == "fp16")
-        self._saved_step, self._saved_at = self.progress.step, time.monotonic()
+        self._saved_step = self.progress.step
+        self._saved_at = time.monotonic()
         self.skips = Repeats()
         self._filler = self.loader.synthetic()
         optimizer, plan = self.engine.optimizer, self.engine.plan
         self._schedules = {
-            s.first_step: make_schedule(self.config, plan, optimizer, s.steps) for s in self.curriculum.stages
+            stage.first_step: make_schedule(self.config, plan, optimizer, stage.steps)
+            for stage in self.curriculum.stages
         }
 
     def _is_due(self, every: int | None, step: int) -> bool:
-        return step == self.curriculum.steps or (bool(every) and step > 0 and step % (every or 1) == 0)
+        if step == self.curriculum.steps:
+            return True
+        return every is not None and step > 0 and step % every == 0
 
     def _load(self, step: int) -> StepData:
         stage = self.curriculum.stage_at(step)
@@ -135,9 +139,8 @@ class Trainer:
         progress = self.progress
         skipped = [reason for own in reports for reason in own.skipped]
         samples = progress.samples + len(skipped) + sum(len(own.places) for own in reports)
-        rows = max(
-            samples, min(sum(len(stage.mixture) for stage in self.curriculum.stages), _LEAST_ROWS_TO_JUDGE_SKIPS)
-        )
+        rows_in_an_epoch = sum(len(stage.mixture) for stage in self.curriculum.stages)
+        rows = max(samples, min(rows_in_an_epoch, _LEAST_ROWS_TO_JUDGE_SKIPS))
         if skipped and progress.skipped_rows + len(skipped) > MAX_SKIPPED_SHARE * rows:
             raise UserError(
                 f"{skipped[-1]} (over {MAX_SKIPPED_SHARE:.0%} of rows cannot be used; `mi-fast check` lists them)"
@@ -145,7 +148,8 @@ class Trainer:
         for reason in skipped:
             if self.skips.add(reason):
                 console.say(f"Skipped {reason}")
-        progress.samples, progress.skipped_rows = samples, progress.skipped_rows + len(skipped)
+        progress.samples = samples
+        progress.skipped_rows += len(skipped)
         progress.cut_sequences += sum(own.cuts for own in reports)
 
     def set_rate(self, step: int) -> float:
@@ -163,7 +167,8 @@ class Trainer:
         torch.manual_seed(mix(config.seed, step, self.ranks.rank))
         tokens = sum(own.tokens for own in reports)
         outcome = self.engine.step(data.batches, max(own.batches for own in reports), max(tokens, 1), self._filler)
-        self.progress.step = step = step + 1
+        step += 1
+        self.progress.step = step
         places = [place for own in reports for place in own.places]
         is_logged = step == 1 or self._is_due(config.log_every, step) or self._is_due(config.eval_every, step)
         self.monitor.add(StepFacts(step, len(places), tokens, lr, wait_s, places, is_logged), outcome)
@@ -191,11 +196,9 @@ class Trainer:
     def _validate_if_due(self) -> None:
         config, step, validation = self.config, self.progress.step, self.curriculum.validation
         output = self.run.validation(step)
-        if (
-            not validation
-            or not self._is_due(config.eval_every, step)
-            or self.ranks.first((output / SCORES_FILE).exists)
-        ):
+        if not validation or not self._is_due(config.eval_every, step):
+            return
+        if self.ranks.first((output / SCORES_FILE).exists):  # It was done before the run was interrupted.
             return
         bundle = self._current(merged=True)
         predictor = Predictor(bundle, self.ranks.device, config.precision, config.decoder)

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from mi_fast.runtime.console import say
 from mi_fast.runtime.files import write_text
+from mi_fast.training.events import EVENTS_FOLDER, EventsFile
 
 METRICS_FILE = "metrics.jsonl"
-EVENTS_FOLDER = "tensorboard"
 
 Metrics = Mapping[str, float | None]
 
@@ -24,11 +24,11 @@ class MetricsLog:
     """Forgets the steps after `step`, which the run is about to repeat."""
 
     def __init__(self, run: Path, step: int) -> None:
-        from torch.utils.tensorboard import SummaryWriter
-
-        self._path, self._lines = run / METRICS_FILE, [line for line in read_metrics(run) if line["step"] <= step]
-        self._events = SummaryWriter(str(run / EVENTS_FOLDER), purge_step=step + 1, flush_secs=10)
-        self._is_behind, self._failed = False, set[str]()
+        self._path = run / METRICS_FILE
+        self._lines = [line for line in read_metrics(run) if line["step"] <= step]
+        self._events = EventsFile(run, first_step=step + 1)
+        self._is_behind = False  # Whether the file lacks lines that could not be written.
+        self._failed: set[Path] = set()
         self._rewrite()
 
     def _rewrite(self) -> None:
@@ -38,14 +38,14 @@ class MetricsLog:
         with self._path.open("a") as file:
             file.write(json.dumps(self._lines[-1]) + "\n")
 
-    def _attempt(self, name: str, write: Callable[[], object]) -> bool:
+    def _attempt(self, path: Path, write: Callable[[], object]) -> bool:
         """A full disk must not end the run."""
         try:
             write()
         except OSError as error:
-            if name not in self._failed:
-                say(f"{name} could not be written ({error.strerror}); training goes on.")
-            self._failed.add(name)
+            if path not in self._failed:
+                say(f"{path} could not be written ({error.strerror}); training goes on.")
+            self._failed.add(path)
             return False
         return True
 
@@ -55,14 +55,9 @@ class MetricsLog:
     def add(self, step: int, metrics: Metrics) -> None:
         """Metrics for the step that was logged last join its line."""
         joins = bool(self._lines) and self._lines[-1]["step"] == step
-        self._lines.append((self._lines.pop() if joins else {"step": step}) | dict(metrics))
-        self._is_behind = not self._attempt(METRICS_FILE, self._rewrite if joins or self._is_behind else self._append)
-        self._attempt("TensorBoard", lambda: self._add_events(step, metrics))
-
-    def _add_events(self, step: int, metrics: Metrics) -> None:
-        for name, value in metrics.items():
-            if value is not None:
-                self._events.add_scalar(name, value, step)
-
-    def close(self) -> None:
-        self._attempt("TensorBoard", self._events.close)
+        if not joins:
+            self._lines.append({"step": step})
+        self._lines[-1].update(metrics)
+        write = self._rewrite if joins or self._is_behind else self._append
+        self._is_behind = not self._attempt(self._path, write)
+        self._attempt(self._path.with_name(EVENTS_FOLDER), lambda: self._events.add(step, metrics))

@@ -56,8 +56,6 @@ def train(config: TrainConfig, ds_config: str | None = None, *, overwrite: bool 
             plan, settled = plan_deepspeed(ds_path, config, ranks.device, ranks.count)
             trainer = _prepare(settled, plan, run, ranks, afresh=True)
         if trainer:
-            if trainer.log:
-                stack.callback(trainer.log.close)
             trainer.train()
             _summarise(trainer)
     say(f"The model is in {run.model}")

@@ -16,7 +16,8 @@ from mi_fast.training import identity
 from mi_fast.training.checkpoints import STEP_PATTERN, Checkpoints, is_checkpoint_file, step_name, step_of
 from mi_fast.training.config import CONFIG_FILE, TrainConfig, config_to_yaml
 from mi_fast.training.deepspeed_config import DeepSpeedPlan
-from mi_fast.training.metrics_log import EVENTS_FOLDER, METRICS_FILE
+from mi_fast.training.events import EVENTS_FOLDER, EVENTS_PREFIX
+from mi_fast.training.metrics_log import METRICS_FILE
 
 FORMAT_VERSION = 1
 RUN_FILE = "run.json"
@@ -41,7 +42,7 @@ def _is_model_file(path: Path) -> bool:
 
 
 def _is_events_file(path: Path) -> bool:
-    return path.name.startswith("events.out.tfevents.")
+    return path.name.startswith(EVENTS_PREFIX)
 
 
 class RunFolder:

@@ -12,10 +12,12 @@ from contextlib import contextmanager
 
 import pytest
 import torch
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import mi_fast
 from mi_fast.runtime.console import print_table, say
 from mi_fast.runtime.files import atomic
+from mi_fast.training.metrics_log import MetricsLog
 from tests.processes import MI_FAST, environment, key_values, wait_until
 from tests.safety.helpers import succeeds
 from tests.support import QUICK, quick_train, read_jsonl, run_cli, write_jsonl
@@ -106,6 +108,20 @@ def test_a_full_disk_under_torchs_own_writer_names_the_path(tmp_path):
     with pytest.raises(OSError) as caught, files_of_at_most(1000), atomic(tmp_path / "weights") as partial:
         torch.save(torch.zeros(10**5), partial)
     assert caught.value.filename == str(tmp_path / "weights")
+
+
+def test_metrics_catch_up_once_the_disk_has_room_again(tmp_path, capsys):
+    log = MetricsLog(tmp_path, step=0)
+    with files_of_at_most(150):
+        for step in range(1, 10):
+            log.add(step, {"loss": step, "grad_norm": None})
+    log.add(10, {"loss": 10})
+    assert [line["loss"] for line in read_jsonl(tmp_path / "metrics.jsonl")] == list(range(1, 11))
+    MetricsLog(tmp_path, step=8).add(9, {"loss": 0})  # As a resumed run does.
+    events = EventAccumulator(str(tmp_path / "tensorboard")).Reload().Scalars("loss")
+    assert [event.value for event in events] == [*range(1, 9), 0]
+    notices = capsys.readouterr().err.splitlines()
+    assert sorted(line.split()[0] for line in notices) == [f"{tmp_path}/metrics.jsonl", f"{tmp_path}/tensorboard"]
 
 
 def test_escape_codes_are_spelt_out(capsys):
