@@ -15,7 +15,7 @@ from mi_fast.runtime.allocators import tune_allocators
 from mi_fast.runtime.console import drop_pending, say
 from mi_fast.runtime.errors import UserError
 from mi_fast.runtime.files import STANDARD_OUTPUT, naming
-from mi_fast.runtime.launch import end_with_launcher
+from mi_fast.runtime.launch import end_with_launcher, noting_failure
 
 TRACEBACK_SWITCH = "MI_FAST_TRACEBACK"
 
@@ -64,6 +64,7 @@ def _run(arguments: Sequence[str]) -> None:
         raise
 
 
+@noting_failure()
 def main(arguments: Sequence[str] | None = None) -> None:
     _prepare_streams()
     end_with_launcher()

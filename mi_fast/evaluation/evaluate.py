@@ -28,6 +28,7 @@ from mi_fast.evaluation.surveys import Survey
 from mi_fast.runtime.console import progress
 from mi_fast.runtime.errors import UserError, brief, located, suggestion
 from mi_fast.runtime.files import sole_user
+from mi_fast.runtime.nodes import require_shared_folder
 from mi_fast.runtime.outputs import Guard
 from mi_fast.runtime.ranks import Ranks
 from mi_fast.tokens.codec import prompt_pieces, text_runs
@@ -167,6 +168,7 @@ class Evaluation:
 
         with ExitStack() as stack:
             ranks.first(lambda: stack.enter_context(sole_user(output)))
+            require_shared_folder(output, ranks)
             description, left = ranks.first(begin)
             shares = ranks.each(lambda: self._answer_share(left, folder.journal, predictor, decoding, ranks))
             report_cuts(sum(cuts for cuts, _ in shares))

@@ -10,6 +10,7 @@ import torch
 
 from mi_fast.data.loader import Loader, StepData
 from mi_fast.data.sampling import mix
+from mi_fast.data.usable import MAX_SKIPPED_SHARE
 from mi_fast.decoding.predictor import Predictor
 from mi_fast.decoding.settings import Decoding
 from mi_fast.evaluation.files import SCORES_FILE
@@ -25,7 +26,7 @@ from mi_fast.runtime.ranks import Ranks
 from mi_fast.runtime.repeats import Repeats
 from mi_fast.training.checkpoints import Progress
 from mi_fast.training.config import TrainConfig
-from mi_fast.training.curriculum import MAX_SKIPPED_SHARE, Curriculum
+from mi_fast.training.curriculum import Curriculum
 from mi_fast.training.engine import Engine, OptimizerState
 from mi_fast.training.metrics_log import MetricsLog
 from mi_fast.training.monitor import Monitor, StepFacts

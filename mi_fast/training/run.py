@@ -14,6 +14,7 @@ from mi_fast.runtime.console import outlasting_the_log, say
 from mi_fast.runtime.devices import explaining_memory, select_kernels
 from mi_fast.runtime.errors import UserError
 from mi_fast.runtime.files import sole_user
+from mi_fast.runtime.nodes import require_same, require_shared_folder
 from mi_fast.runtime.outputs import Differs, Guard
 from mi_fast.runtime.ranks import Ranks, join_ranks
 from mi_fast.training import checkpoints, identity, preparation
@@ -21,10 +22,11 @@ from mi_fast.training.config import SCRATCH_ONLY, TrainConfig, find_config
 from mi_fast.training.curriculum import Curriculum
 from mi_fast.training.deepspeed_config import DEFAULT_FILE, DeepSpeedPlan, plan_deepspeed
 from mi_fast.training.loop import Trainer
+from mi_fast.training.row_choice import RowChoice, read_row_choice
 from mi_fast.training.run_folder import RunFolder
 
 _MEMORY_ADVICE = (
-    "lower micro_batch (or set micro_batch=auto), or set activation_checkpointing=true, freeze_resnet=true or "
+    "lower micro_batch, or set activation_checkpointing=true, freeze_resnet=true or "
     "lora_rank=16, or pass --ds_config zero2_offload.json; the same command then resumes"
 )
 # Changing only these moves the end of a run, and so can end it at its last checkpoint.
@@ -48,6 +50,7 @@ def train(config: TrainConfig, ds_config: str | None = None, *, overwrite: bool 
         stack.enter_context(explaining_memory(_MEMORY_ADVICE))
         select_kernels(config.kernels, ranks.device)
         ranks.first(lambda: stack.enter_context(sole_user(run.path)))
+        require_shared_folder(run.path, ranks)
         try:
             trainer = _prepare(settled, plan, run, ranks, afresh=False)
         except Differs:
@@ -70,11 +73,11 @@ def _pretrained(config: TrainConfig) -> Bundle | None:
     return read_model(config.model, config.tokenizer).overridden(config.vqgan)
 
 
-def _open(config: TrainConfig, checkpoint: Path | None) -> tuple[Bundle, Curriculum]:
+def _open(config: TrainConfig, checkpoint: Path | None, earlier: RowChoice | None) -> tuple[Bundle, Curriculum]:
     """The weights to go on from, and the data as that model words it."""
     bundle = checkpoints.read_bundle(checkpoint) if checkpoint else _pretrained(config)
     prompt_mode = config.prompt_mode or (bundle and bundle.settings.prompt_mode)
-    curriculum = Curriculum(config, bundle.instructions if bundle else {}, prompt_mode == "task_name")
+    curriculum = Curriculum(config, bundle.instructions if bundle else {}, prompt_mode == "task_name", earlier)
     if bundle is None:
         size = scratch_size(config.model)
         assert size is not None
@@ -117,10 +120,12 @@ def _prepare(config: TrainConfig, plan: DeepSpeedPlan, run: RunFolder, ranks: Ra
 
     compare()  # The settings alone, before the slow parts.
     checkpoint = None if afresh else ranks.first(run.checkpoints.newest_sound)
-    bundle, curriculum = _open(config, checkpoint)
+    earlier = ranks.first(lambda: read_row_choice(run.path)) if checkpoint else None
+    bundle, curriculum = _open(config, checkpoint, earlier)
     loader = preparation.make_loader(config, plan, bundle, curriculum, ranks)
     now["steps"] = curriculum.steps
     now["content"] |= curriculum.describe()
+    require_same(now["settings"] | now["content"], ranks)
     now["fingerprints"] |= ranks.first(lambda: identity.data_fingerprints(curriculum))
     changes = compare()
 
@@ -131,6 +136,8 @@ def _prepare(config: TrainConfig, plan: DeepSpeedPlan, run: RunFolder, ranks: Ra
     if stored and "fingerprints" not in stored:
         say(f"{run.path} was begun without a fingerprint of its pictures, so they are taken to be the same.")
     if is_finished:
+        if earlier and earlier.held_out is None and config.valid_fraction:  # So that it can take more rows later.
+            ranks.first(lambda: curriculum.row_choice.write(run.path))
         say(f"{run.path} has finished its {curriculum.steps:,} steps already.")
         return None
     if changes:
@@ -152,6 +159,7 @@ def _prepare(config: TrainConfig, plan: DeepSpeedPlan, run: RunFolder, ranks: Ra
             say(f"The earlier run in {run.path} is replaced.")
         run.set_model_aside()
         run.record(now, config, plan)
+        curriculum.row_choice.write(run.path)
         run.forget_validation_after(progress.step)
 
     ranks.first(claim_folder)
