@@ -23,7 +23,7 @@ _HEAD_BYTES = 4096
 _PARQUET_BATCH_ROWS = 256
 _DELIMITERS = {"csv": ",;\t", "tsv": "\t"}
 _NOT_UTF8 = "not UTF-8 text; save the file as UTF-8"
-_UNDECODED = re.compile("[\0\udc80-\udcff]")  # What UTF-16 and other encodings leave when they are read as UTF-8.
+_UNDECODED = re.compile("[\udc80-\udcff]")  # What other encodings leave when they are read as UTF-8.
 _ESCAPE = re.compile(rb"\\u[dD][89abAB]..\\u[dD][c-fC-F]..|(?P<half>\\u[dD][89a-fA-F]..)|\\.")
 _decoder = msgspec.json.Decoder()
 
@@ -115,9 +115,17 @@ def _broken_unicode(half: re.Match[bytes]) -> str:
     return f"broken Unicode: {half[0].decode(errors='replace')} is half of a character; remove it or add its other half"
 
 
-def _why_not_json(line: bytes, error: Exception) -> str:
-    if _UNDECODED.search(line.decode(errors="surrogateescape")):
+def _why_not_text(line: str) -> str | None:
+    if _UNDECODED.search(line):
         return _NOT_UTF8
+    if "\0" in line:
+        return "holds a NUL character; remove it or, if the file is UTF-16, save it as UTF-8"
+    return None
+
+
+def _why_not_json(line: bytes, error: Exception) -> str:
+    if cause := _why_not_text(line.decode(errors="surrogateescape")):
+        return cause
     if half := _half_character(line):
         return _broken_unicode(half)
     advice = "write null for NaN" if b"NaN" in line else "each line holds one whole object, with double quotes"
@@ -143,8 +151,8 @@ def _text_lines(path: Path) -> Iterator[str]:
             number += 1
             if len(line) > MAX_LINE_BYTES:
                 raise _line_too_long(path, number)
-            if _UNDECODED.search(line):
-                raise UserError(f"{path}:{number}: {_NOT_UTF8}")
+            if cause := _why_not_text(line):
+                raise UserError(f"{path}:{number}: {cause}")
             yield line
 
 

@@ -18,6 +18,10 @@ _WHOLLY_QUOTED = re.compile(r'"(?:[^"]|"")*+"')
 Lines = Callable[[], Iterator[str]]  # Each call reads the file from its start.
 
 
+def _unquoted(cell: str) -> str:
+    return cell[1:-1].replace('""', '"') if cell.startswith('"') else cell
+
+
 class Table:
     """`delimiters` are those that the file may have; its first line decides."""
 
@@ -38,10 +42,16 @@ class Table:
         counts = {line.count("\t") for line in self._content() if line.strip()}
         return len(counts) == 1 and counts != {0}
 
+    def _cells_between_tabs(self) -> Iterator[list[str]]:
+        for line in self._content():
+            yield [cell.lstrip(" ") for cell in line.rstrip("\r\n").split("\t")]
+
     def _split_at_tabs(self) -> Iterator[tuple[int, list[str]]]:
-        for number, line in enumerate(self._content(), 1):
-            cells = [cell.lstrip(" ") for cell in line.rstrip("\r\n").split("\t")]
-            yield number, [cell[1:-1].replace('""', '"') if _WHOLLY_QUOTED.fullmatch(cell) else cell for cell in cells]
+        # A program that quotes does so for every cell that holds a quotation mark.
+        with_marks = (cell for cells in self._cells_between_tabs() for cell in cells if '"' in cell)
+        is_quoted = all(map(_WHOLLY_QUOTED.fullmatch, with_marks))
+        for number, cells in enumerate(self._cells_between_tabs(), 1):
+            yield number, list(map(_unquoted, cells)) if is_quoted else cells
 
     def _split_with_quoting(self) -> Iterator[tuple[int, list[str]]]:
         to_parse, to_inspect = tee(self._content())
@@ -65,6 +75,8 @@ class Table:
         return self._delimiter == "\t" or not could_be_prose
 
     def _header(self, number: int, cells: list[str]) -> list[str]:
+        if len(cells) == 1 and re.search("[,;]", cells[0]):
+            raise UserError(f"{self._path}:{number}: the column names have no tabs between them; is it a .csv file?")
         for cell in cells:
             if len(cell) > _MAX_NAME_CHARS:
                 what = "a picture in base64, which is not read" if is_embedded_picture(cell) else brief(cell)

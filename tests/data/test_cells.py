@@ -64,10 +64,16 @@ def test_numbers_and_booleans_read_as_in_json_unless_they_are_text(cells, others
 
 
 def test_a_quotation_mark_in_a_plain_tsv_file_is_a_character(tmp_path):
-    signs = ['"Fresh bread', "Exit", 'Pizza 12"', '"Open" on a door']
+    signs = ['"Fresh bread', "Exit", 'Pizza 12"', '"Open" on a door', '"Stop"']
     path = tmp_path / "rows.tsv"
-    path.write_text("instruction\ttarget\n" + "".join(f"Read it.\t{sign}\n" for sign in [*signs, '"a ""b"""']))
-    assert [(number, record["target"]) for number, record in records(path)] == list(enumerate([*signs, 'a "b"'], 2))
+    path.write_text("instruction\ttarget\n" + "".join(f"Read it.\t{sign}\n" for sign in signs))
+    assert [(number, record["target"]) for number, record in records(path)] == list(enumerate(signs, 2))
+
+
+def test_a_tsv_file_that_pandas_wrote_loses_its_quoting(tmp_path):
+    path = tmp_path / "rows.tsv"
+    path.write_text('instruction\ttarget\nRead it.\t"Pizza 12"""\nRead it.\t"""Stop"""\n')
+    assert [record["target"] for _, record in records(path)] == ['Pizza 12"', '"Stop"']
 
 
 def test_prose_over_several_lines_is_one_cell(tmp_path):

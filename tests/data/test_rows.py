@@ -119,6 +119,8 @@ BAD_FILES = {
     "commas.csv": ("instruction,target\nHi, you,x\n", ":2: 3 cells under 2 column names"),
     "title.csv": ("Report,\ninstruction,target\n", ":2: 2 cells under 1 column names"),
     "quote.csv": ('instruction,target\na,b\n"Hi,x\nc,d\n', ":3: a quotation mark is unmatched"),
+    "nul.csv": ("instruction,target\na,b\0\n", ":2: holds a NUL character"),
+    "commas.tsv": ("instruction,target\na,b\n", ":1: the column names have no tabs"),
     "twice.csv": ("target,instruction,Target\n", ":1: the column 'target' is there twice"),
     "comma.json": (json.dumps(ROWS, indent=2)[:-2] + ",\n]", ":27: not a valid JSON array"),
     "half.jsonl": (JSONL + '{"instruction": "a \\ud83d", "target": "b"}', r":3: broken Unicode: \\ud83d is half of a"),
