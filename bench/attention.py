@@ -1,6 +1,6 @@
 """Self-attention with a learned bias, forward and backward: ours against the libraries.
 
-    python bench/attention.py [--json FILE]
+    python bench/attention.py [--quick] [--json FILE]
 
 Each result is checked against plain fp32 attention before it is timed. FLOPs are counted as 14 * heads * width * the
 sum of squared lengths: two products forward and five backward. Libraries get a padded batch; ours gets a packed one.
@@ -26,6 +26,7 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from bench import timing
+from bench.ops import noting_failure
 from mi_fast.kernels import backend
 from mi_fast.kernels.attention import self_attention
 from mi_fast.kernels.segments import Segments
@@ -68,6 +69,10 @@ class Problem:
     @cached_property
     def valid(self) -> Tensor:
         return (torch.arange(self.side) < torch.tensor(self.lengths)[:, None]).to(self.device)
+
+    def packed(self, padded: Tensor) -> Tensor:
+        """[B, L, ...] to [tokens, ...]."""
+        return torch.cat([sample[:length] for sample, length in zip(padded, self.lengths)])
 
     def batch_bias(self, bias: Tensor) -> Tensor:
         """[B, H, L, L], with the padding masked."""
@@ -170,10 +175,11 @@ class Contender:
 
 
 OURS = Contender("ours", ours)
+FLEX = Contender("FlexAttention, tuned", flex, gpu_only=True)
 PEERS = [
+    FLEX,
     Contender("eager", eager),
     Contender("SDPA", sdpa),
-    Contender("FlexAttention, tuned", flex, gpu_only=True),
     Contender("xformers", xformers, "xformers", gpu_only=True),
     Contender("flash-attn, no bias", flash_attn, "flash_attn", gpu_only=True, has_bias=False),
     Contender("cuDNN, no bias", cudnn, gpu_only=True, has_bias=False),
@@ -202,11 +208,11 @@ def run(contender: Contender, problem: Problem, runs: int) -> dict[str, Any]:
         )
 
     def without_padding(results: list[Tensor]) -> list[Tensor]:
-        return [results[0][valid], results[1][valid], *results[2:]]
+        return [problem.packed(results[0]), problem.packed(results[1]), *results[2:]]
 
     exact = without_padding(forward_and_backward(eager(problem), *prepare(qkv, dout, torch.float32)))
     attend = contender.build(problem)
-    inputs = prepare(qkv[valid], dout[valid], dtype) if packed else prepare(qkv, dout, dtype)
+    inputs = prepare(problem.packed(qkv), problem.packed(dout), dtype) if packed else prepare(qkv, dout, dtype)
 
     def work() -> list[Tensor]:
         return forward_and_backward(attend, *inputs)
@@ -220,43 +226,43 @@ def run(contender: Contender, problem: Problem, runs: int) -> dict[str, Any]:
     return {**asdict(time), "tflops": problem.flops / time.median_ms / 1e9, "peak_mb": peak_mb, "error": error}
 
 
-def run_peer(contender: Contender, problem: Problem, runs: int) -> dict[str, Any]:
+def attempt(contender: Contender, problem: Problem, runs: int) -> dict[str, Any]:
     if obstacle := contender.obstacle(problem):
         return {"note": obstacle}
-    try:
-        return run(contender, problem, runs)
-    except (ImportError, RuntimeError, ValueError) as error:
-        return {"note": f"cannot run: {type(error).__name__}: {' '.join(str(error).split())[:100]}"}
+    return noting_failure(lambda: run(contender, problem, runs))
 
 
-def cells(row: dict[str, Any], ours_ms: float) -> list[str]:
+def cells(row: dict[str, Any], ours_ms: float | None) -> list[str]:
     if "note" in row:
         return [row["name"], *[""] * 5, row["note"]]
     time = timing.Timing(row["median_ms"], row["spread_ms"], row["runs"])
     peak = "" if row["peak_mb"] is None else f"{row['peak_mb']:.0f}"
-    figures = f"{time.median_ms / ours_ms:.2f}", f"{row['tflops']:.3g}", peak, f"{row['error']:.1e}"
-    return [row["name"], str(time), *figures, ""]
+    ratio = f"{time.median_ms / ours_ms:.2f}" if ours_ms else ""
+    return [row["name"], str(time), ratio, f"{row['tflops']:.3g}", peak, f"{row['error']:.1e}", ""]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--json", type=Path, help="also write the results to this file")
+    parser.add_argument("--json", type=Path, help="also write the results to this file, after each row")
+    parser.add_argument("--quick", action="store_true", help="only the first problem, against FlexAttention")
     parser.add_argument("--runs", type=int, default=20, help="timed runs of each contender")
     arguments = parser.parse_args()
     device = timing.default_device()
     print(f"{timing.environment_line(device)}\nOurs runs its {backend.choose('self_attention', device)} back end.\n")
+    chosen = problems(device)[:1] if arguments.quick else problems(device)
+    contenders = [OURS, FLEX] if arguments.quick else [OURS, *PEERS]
     rows = []
-    for problem in problems(device):
-        own = run(OURS, problem, arguments.runs)
-        if "note" in own:
-            sys.exit(f"{problem}: our result is {own['note']}")
-        results = {OURS.name: own} | {peer.name: run_peer(peer, problem, arguments.runs) for peer in PEERS}
-        table = [{"problem": str(problem), "name": name, **result} for name, result in results.items()]
+    for problem in chosen:
+        for contender in contenders:
+            rows.append({"problem": str(problem), "name": contender.name} | attempt(contender, problem, arguments.runs))
+            if arguments.json:
+                timing.save(arguments.json, device, rows)
+        table = rows[-len(contenders) :]
         columns = "", "ms", "time / ours", "TFLOP/s", "peak MB", "error", ""
-        print_table(columns, [cells(row, own["median_ms"]) for row in table], str(problem))
-        rows += table
-    if arguments.json:
-        timing.save(arguments.json, device, rows)
+        print_table(columns, [cells(row, table[0].get("median_ms")) for row in table], str(problem))
+    # A peer that cannot run is a finding; ours is a fault.
+    if faults := [row for row in rows if row["name"] == OURS.name and "note" in row]:
+        sys.exit("\n".join(f"{row['problem']}, ours: {row['note']}" for row in faults))
 
 
 if __name__ == "__main__":

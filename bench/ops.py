@@ -13,7 +13,9 @@ if not __package__:
     sys.path[0] = str(Path(__file__).resolve().parents[1])
 
 import argparse
+from collections.abc import Callable
 from dataclasses import asdict
+from functools import partial
 from typing import Any
 
 import torch
@@ -27,6 +29,7 @@ from mi_fast.kernels.verify import compare
 from mi_fast.runtime.console import print_table
 
 BACKENDS: tuple[backend.Backend, ...] = "reference", "compiled", "triton"
+FAILED = "failed"
 FP8_TOLERANCE = 0.1  # e5m2 keeps two bits of mantissa, which gives gradients a relative error of about 0.06.
 
 
@@ -44,10 +47,14 @@ def cases_for(device: torch.device) -> list[Case]:
         return [*cases.ofa_large_cases(), *linear_cases(20480, 1024, 4096), *linear_cases(20480, 4096, 1024)]
     return [
         cases.cross_attention_case([8] * 16, [64] * 16, 4, 32, 8),
+        cases.absorbed_attention_case([8] * 16, 64, 4, 32, padding=3),
         cases.tree_attention_case([2, 3, 4, 6] * 128, 512, 4, 32),
         cases.gelu_norm_case(1600, 512),
         cases.residual_norm_case(1600, 128, dropout=0.1),
         cases.conv_epilogue_case(8, 64, 16, residual=True),
+        cases.pool_epilogue_case(8, 64, 32, 32),
+        cases.bottlenecks_case(8, 64, 32, 16, stride=2),
+        cases.scale_weights_case([(64, 576)] * 8),
         cases.position_bias_case(4, 128, 8),
         cases.smoothed_loss_case(128, 2000, 0.1),
         cases.option_logprobs_case(128, 256, 2000, 128),
@@ -92,6 +99,14 @@ def run(case: Case, name: backend.Backend, device: torch.device, runs: int) -> d
         return {**asdict(timing.measure(timing.graphed(work, device), device, runs=runs)), "peak_mb": peak_mb}
 
 
+def noting_failure(measure: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+    """Time on a GPU is scarce, so one case's error must not cost the others' results."""
+    try:
+        return measure()
+    except Exception as error:  # Compilers and libraries raise classes of their own.
+        return {"note": f"{FAILED}: {type(error).__name__}: {' '.join(str(error).split())[:100]}"}
+
+
 def cell(result: dict[str, Any], is_default: bool) -> str:
     if "note" in result:
         return result["note"]
@@ -102,7 +117,7 @@ def cell(result: dict[str, Any], is_default: bool) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--ops", type=lambda text: text.split(","), default=list(backend.GPU_DEFAULTS))
-    parser.add_argument("--json", type=Path, help="also write the results to this file")
+    parser.add_argument("--json", type=Path, help="also write the results to this file, after each case")
     parser.add_argument("--runs", type=int, default=20, help="timed runs of each back end")
     arguments = parser.parse_args()
     if unknown := set(arguments.ops) - set(backend.GPU_DEFAULTS):
@@ -111,16 +126,17 @@ def main() -> None:
     print(f"{timing.environment_line(device)}\n")
     rows, table = [], []
     for case in cases_for(device):
-        if case.op in arguments.ops:
-            results = {name: run(case, name, device, arguments.runs) for name in BACKENDS}
-            default = backend.choose(case.op, device)
-            table.append([case.op, case.label, *(cell(results[name], name == default) for name in BACKENDS)])
-            rows += [{"op": case.op, "case": case.label, "backend": name, **results[name]} for name in BACKENDS]
+        if case.op not in arguments.ops:
+            continue
+        results = {name: noting_failure(partial(run, case, name, device, arguments.runs)) for name in BACKENDS}
+        default = backend.choose(case.op, device)
+        table.append([case.op, case.label, *(cell(results[name], name == default) for name in BACKENDS)])
+        rows += [{"op": case.op, "case": case.label, "backend": name, **results[name]} for name in BACKENDS]
+        if arguments.json:
+            timing.save(arguments.json, device, rows)
     print_table(["op", "case", *(f"{name}, ms" for name in BACKENDS)], table)
-    if arguments.json:
-        timing.save(arguments.json, device, rows)
-    if any(row.get("note") == "wrong" for row in rows):
-        sys.exit("some results were wrong, and were not timed")
+    if any(row.get("note", "").startswith(("wrong", FAILED)) for row in rows):
+        sys.exit("some cases were wrong or failed, and were not timed")
 
 
 if __name__ == "__main__":
