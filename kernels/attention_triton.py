@@ -7,9 +7,11 @@ that sum (alone) depends on timing in its last bits.
 Tiles are laid over bias indices, not over a segment's own positions. A segment with an offset of 900 thus starts
 inside a tile, and bias tiles stay aligned, inside the bias and unmasked for any offset. A *span* is (origin, begin,
 end): the segment holds indices begin to end, and index i is row origin + i.
+
+A grid is (tiles, segments + 1, heads). The programs of the extra segment write zeros to the padding rows.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import triton
@@ -24,12 +26,11 @@ from mi_fast.kernels.segments import Segments
 LOG2E = tl.constexpr(1.4426950408889634)
 LOWEST = tl.constexpr(-3e38)  # Unlike -inf, it gives no NaN in a row whose every key is masked.
 OWN_BLOCK = BIAS_ALIGNMENT  # Queries or keys that one program owns.
-MAX_SEGMENTS = 65535  # CUDA's limit on a grid's second axis.
-TAIL_ROWS, TAIL_COLUMNS = 8, 1024
+MAX_SEGMENTS = 65534  # CUDA's limit on a grid's second axis, less the padding's.
 
 # Index tensors are often slices of one buffer, and a change in their alignment must not cause a compilation.
 attention_kernel = triton.jit(
-    do_not_specialize=["bias_height"],
+    do_not_specialize=["bias_height", "q_rows", "k_rows"],
     do_not_specialize_on_alignment=["bias_rows_ptr", "q_starts_ptr", "k_starts_ptr", "offsets_ptr"],
 )
 
@@ -87,6 +88,19 @@ def _store(ptr, stride, span, indices, tile, D: tl.constexpr, BLOCK_D: tl.conste
 
 
 @triton.jit
+def _owns_padding():
+    return tl.program_id(1) == tl.num_programs(1) - 1
+
+
+@triton.jit
+def _clear_padding(ptr, stride, starts_ptr, rows, BLOCK: tl.constexpr, D: tl.constexpr, BLOCK_D: tl.constexpr):
+    used = tl.load(starts_ptr + tl.program_id(1))
+    zeros = tl.zeros([BLOCK, BLOCK_D], tl.float32)
+    for first in range(used + tl.program_id(0) * BLOCK, rows, tl.num_programs(0) * BLOCK):
+        _store(ptr, stride, (0, used, rows), first + tl.arange(0, BLOCK), zeros, D, BLOCK_D)
+
+
+@triton.jit
 def _bias_row_starts(bias_rows_ptr, queries, m, bias_height, bias_side):
     rows = m
     if bias_rows_ptr is not None:
@@ -117,11 +131,14 @@ def _dot(a, b, acc=None):
 @attention_kernel
 def attention_forward(
     q_ptr, k_ptr, v_ptr, bias_ptr, out_ptr, lse_ptr,
-    bias_rows_ptr, q_starts_ptr, k_starts_ptr, offsets_ptr, scale, bias_height, bias_side, lse_side,
+    bias_rows_ptr, q_starts_ptr, k_starts_ptr, offsets_ptr, scale, bias_height, bias_side, lse_side, q_rows, k_rows,
     Q_STRIDE: tl.constexpr, KV_STRIDE: tl.constexpr, OUT_STRIDE: tl.constexpr, CAUSAL: tl.constexpr,
     D: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_Q: tl.constexpr, BLOCK_K: tl.constexpr,
 ):
     # fmt: on
+    if _owns_padding():
+        _clear_padding(out_ptr, OUT_STRIDE, q_starts_ptr, q_rows, BLOCK_Q, D, BLOCK_D)
+        return
     queries, keys = _spans(q_starts_ptr, k_starts_ptr, offsets_ptr, bias_rows_ptr, lse_side, bias_side)
     m0, idle = _own_tile(queries, BLOCK_Q)
     if idle:
@@ -161,11 +178,14 @@ def attention_forward(
 @attention_kernel
 def attention_backward_q(
     q_ptr, k_ptr, v_ptr, bias_ptr, out_ptr, dout_ptr, lse_ptr, delta_ptr, dq_ptr, dbias_ptr,
-    bias_rows_ptr, q_starts_ptr, k_starts_ptr, offsets_ptr, scale, bias_height, bias_side, lse_side,
+    bias_rows_ptr, q_starts_ptr, k_starts_ptr, offsets_ptr, scale, bias_height, bias_side, lse_side, q_rows, k_rows,
     Q_STRIDE: tl.constexpr, KV_STRIDE: tl.constexpr, OUT_STRIDE: tl.constexpr, CAUSAL: tl.constexpr,
     D: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_Q: tl.constexpr, BLOCK_K: tl.constexpr,
 ):
     # fmt: on
+    if _owns_padding():
+        _clear_padding(dq_ptr, Q_STRIDE, q_starts_ptr, q_rows, BLOCK_Q, D, BLOCK_D)
+        return
     queries, keys = _spans(q_starts_ptr, k_starts_ptr, offsets_ptr, bias_rows_ptr, lse_side, bias_side)
     m0, idle = _own_tile(queries, BLOCK_Q)
     if idle:
@@ -200,13 +220,17 @@ def attention_backward_q(
 @attention_kernel
 def attention_backward_kv(
     q_ptr, k_ptr, v_ptr, bias_ptr, dout_ptr, lse_ptr, delta_ptr, dk_ptr, dv_ptr,
-    bias_rows_ptr, q_starts_ptr, k_starts_ptr, offsets_ptr, scale, bias_height, bias_side, lse_side,
+    bias_rows_ptr, q_starts_ptr, k_starts_ptr, offsets_ptr, scale, bias_height, bias_side, lse_side, q_rows, k_rows,
     Q_STRIDE: tl.constexpr, KV_STRIDE: tl.constexpr, OUT_STRIDE: tl.constexpr, CAUSAL: tl.constexpr,
     D: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_Q: tl.constexpr, BLOCK_K: tl.constexpr,
 ):
     # fmt: on
     # Tiles are [key, query] here, so that both accumulating products take them untransposed. Reading self-attention's
     # bias from a transposed copy, and the statistics unmasked, takes 30% off this kernel.
+    if _owns_padding():
+        _clear_padding(dk_ptr, KV_STRIDE, k_starts_ptr, k_rows, BLOCK_K, D, BLOCK_D)
+        _clear_padding(dv_ptr, KV_STRIDE, k_starts_ptr, k_rows, BLOCK_K, D, BLOCK_D)
+        return
     queries, keys = _spans(q_starts_ptr, k_starts_ptr, offsets_ptr, bias_rows_ptr, lse_side, bias_side)
     n0, idle = _own_tile(keys, BLOCK_K)
     if idle:
@@ -238,24 +262,29 @@ def attention_backward_kv(
     _store(dv_ptr, KV_STRIDE, keys, n, dv, D, BLOCK_D)
 
 
-@triton.jit(do_not_specialize=["segments", "rows"], do_not_specialize_on_alignment=["starts_ptr"])
-def zero_padding_rows(ptr, starts_ptr, segments, rows, width, BLOCK_ROWS: tl.constexpr, BLOCK_COLUMNS: tl.constexpr):
-    used = tl.load(starts_ptr + segments)
-    if (tl.program_id(0) + 1) * BLOCK_ROWS <= used:
-        return
-    row = tl.program_id(0) * BLOCK_ROWS + tl.arange(0, BLOCK_ROWS)[:, None]
-    for column0 in range(0, width, BLOCK_COLUMNS):
-        column = column0 + tl.arange(0, BLOCK_COLUMNS)[None, :]
-        tl.store(ptr + row.to(tl.int64) * width + column, 0.0, mask=(row >= used) & (row < rows) & (column < width))
+@triton.jit
+def attention_prepare_bias(bias_ptr, transposed_ptr, dbias_ptr, side, BLOCK: tl.constexpr):
+    """Transposes self-attention's bias for `attention_backward_kv`, and clears its gradient."""
+    head_start = tl.program_id(2) * side * side
+    row = tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)[:, None]
+    column = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)[None, :]
+    tl.store(transposed_ptr + head_start + column * side + row, tl.load(bias_ptr + head_start + row * side + column))
+    tl.store(dbias_ptr + head_start + row * side + column, tl.zeros([BLOCK, BLOCK], tl.float32))
 
 
-def _new_packed(like: Tensor, segments: Segments) -> Tensor:
-    """A buffer shaped as `like`, in which the rows that no segment owns are zero."""
-    buffer = like.new_empty(like.shape)
-    zero_padding_rows[(triton.cdiv(len(like), TAIL_ROWS),)](
-        buffer, segments.starts.contiguous(), segments.count, len(like), like.shape[1:].numel(), TAIL_ROWS, TAIL_COLUMNS
-    )
-    return buffer
+class _Layout(NamedTuple):
+    """The arguments that the three attention kernels share, in their order."""
+
+    bias_rows: Tensor | None
+    q_starts: Tensor
+    k_starts: Tensor
+    offsets: Tensor | None
+    scale: float
+    bias_height: int
+    bias_side: int
+    lse_side: int  # Softmax statistics kept for each segment and head.
+    q_rows: int
+    k_rows: int
 
 
 def _split(q_or_qkv: Tensor, kv: Tensor | None) -> tuple[Tensor, ...]:
@@ -265,7 +294,7 @@ def _split(q_or_qkv: Tensor, kv: Tensor | None) -> tuple[Tensor, ...]:
 def _grid(segments: Segments, shifted: bool, side: int, heads: int) -> tuple[int, int, int]:
     # The head is the slowest axis, so that one head's bias stays in L2 for the whole batch.
     reach = min(segments.longest + (OWN_BLOCK - 1 if shifted else 0), side)
-    return triton.cdiv(reach, OWN_BLOCK), segments.count, heads
+    return max(triton.cdiv(reach, OWN_BLOCK), 1), segments.count + 1, heads
 
 
 def _check(q: Tensor, bias: Tensor, keys: Segments) -> None:
@@ -278,6 +307,36 @@ def _check(q: Tensor, bias: Tensor, keys: Segments) -> None:
         raise ValueError(f"the bias must have from 1 to 2**31 - 1 elements, but its shape is {list(bias.shape)}")
     if keys.count > MAX_SEGMENTS:
         raise ValueError(f"the Triton attention kernel takes up to {MAX_SEGMENTS} segments, not {keys.count}")
+
+
+def _settings(q: Tensor, *, is_self: bool, causal: bool) -> dict[str, int]:
+    # Tiles, warps and stages are the best of a sweep on an H100, at 16 heads of 64 and 640 tokens. Larger rows get
+    # fewer stages, to fit an A100's shared memory.
+    _, heads, width = q.shape
+    block_d = triton.next_power_of_2(width)
+    row_bytes = block_d * q.element_size()
+    return {
+        "Q_STRIDE": heads * width * (3 if is_self else 1),
+        "KV_STRIDE": heads * width * (3 if is_self else 2),
+        "OUT_STRIDE": heads * width,
+        "CAUSAL": causal,
+        "D": width,
+        "BLOCK_D": block_d,
+        "num_warps": 4 if q.element_size() == 2 else 8,
+        "num_stages": 3 if row_bytes <= 128 else 2 if row_bytes <= 256 else 1,
+    }
+
+
+def _bias_for_backward(bias: Tensor, *, is_self: bool) -> tuple[Tensor, Tensor]:
+    """The bias as `attention_backward_kv` reads it, and zeros to which its gradient is added."""
+    if not is_self:
+        return bias, torch.zeros_like(bias, dtype=torch.float32)
+    heads, side, _ = bias.shape
+    transposed = torch.empty_like(bias)
+    dbias = torch.empty_like(bias, dtype=torch.float32)
+    tiles = side // BIAS_ALIGNMENT
+    attention_prepare_bias[tiles, tiles, heads](bias, transposed, dbias, side, BIAS_ALIGNMENT)
+    return transposed, dbias
 
 
 class Attention(torch.autograd.Function):
@@ -295,33 +354,31 @@ class Attention(torch.autograd.Function):
         scale: float,
         causal: bool,
     ) -> Tensor:
-        q_or_qkv, kv, bias = q_or_qkv.contiguous(), *contiguous(kv), bias.contiguous()
+        q_or_qkv = q_or_qkv.contiguous()
+        bias = bias.contiguous()
+        kv, bias_rows, offsets = contiguous(kv, bias_rows, keys.offsets)
         q, k, v = _split(q_or_qkv, kv)
         _check(q, bias, keys)
-        _, heads, width = q.shape
-        _, bias_height, bias_side = bias.shape
-        lse_side = bias_side if kv is None else triton.cdiv(queries.longest, OWN_BLOCK) * OWN_BLOCK
-        shifted = keys.offsets is not None
-        ctx.queries, ctx.keys = queries, keys
-        ctx.query_grid = _grid(queries, shifted and kv is None, lse_side, heads)
+        heads, bias_height, bias_side = bias.shape
+        is_self = kv is None
+        shifted = offsets is not None
+        lse_side = bias_side if is_self else triton.cdiv(queries.longest, OWN_BLOCK) * OWN_BLOCK
+        ctx.query_grid = _grid(queries, shifted and is_self, lse_side, heads)
         ctx.key_grid = _grid(keys, shifted, bias_side, heads)
-        ctx.layout = *contiguous(bias_rows, queries.starts, keys.starts, keys.offsets), float(scale)
-        ctx.layout += bias_height, bias_side, lse_side
-        # Tiles, warps and stages are the best of a sweep on an H100, at 16 heads of 64 and 640 tokens. Larger rows get
-        # fewer stages, to fit an A100's shared memory.
-        block_d = triton.next_power_of_2(width)
-        row_bytes = block_d * q.element_size()
-        ctx.settings = {
-            "Q_STRIDE": heads * width * (3 if kv is None else 1),
-            "KV_STRIDE": heads * width * (3 if kv is None else 2),
-            "OUT_STRIDE": heads * width,
-            "CAUSAL": causal,
-            "D": width,
-            "BLOCK_D": block_d,
-            "num_warps": 4 if q.element_size() == 2 else 8,
-            "num_stages": 3 if row_bytes <= 128 else 2 if row_bytes <= 256 else 1,
-        }
-        out = _new_packed(q, queries)
+        ctx.settings = _settings(q, is_self=is_self, causal=causal)
+        ctx.layout = _Layout(
+            bias_rows=bias_rows,
+            q_starts=queries.starts.contiguous(),
+            k_starts=keys.starts.contiguous(),
+            offsets=offsets,
+            scale=float(scale),
+            bias_height=bias_height,
+            bias_side=bias_side,
+            lse_side=lse_side,
+            q_rows=len(q),
+            k_rows=len(k),
+        )
+        out = q.new_empty(q.shape)
         lse = q.new_empty(queries.count, heads, lse_side, dtype=torch.float32)
         attention_forward[ctx.query_grid](
             q, k, v, bias, out, lse, *ctx.layout, BLOCK_Q=OWN_BLOCK, BLOCK_K=64, **ctx.settings
@@ -333,14 +390,16 @@ class Attention(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, dout: Tensor) -> tuple[Tensor | None, ...]:
         q_or_qkv, kv, bias, out, lse = ctx.saved_tensors
-        dq_or_dqkv = _new_packed(q_or_qkv, ctx.queries)
-        dkv = None if kv is None else _new_packed(kv, ctx.keys)
-        qkv, (dq, dk, dv) = _split(q_or_qkv, kv), _split(dq_or_dqkv, dkv)
-        dout, delta, dbias = dout.contiguous(), torch.empty_like(lse), torch.zeros_like(bias, dtype=torch.float32)
+        dout = dout.contiguous()
+        dq_or_dqkv = torch.empty_like(q_or_qkv)
+        dkv = None if kv is None else torch.empty_like(kv)
+        qkv = _split(q_or_qkv, kv)
+        dq, dk, dv = _split(dq_or_dqkv, dkv)
+        delta = torch.empty_like(lse)
+        bias_for_keys, dbias = _bias_for_backward(bias, is_self=kv is None)
         attention_backward_q[ctx.query_grid](
             *qkv, bias, out, dout, lse, delta, dq, dbias, *ctx.layout, BLOCK_Q=OWN_BLOCK, BLOCK_K=32, **ctx.settings
         )
-        bias_for_keys = bias.mT.contiguous() if kv is None else bias
         attention_backward_kv[ctx.key_grid](
             *qkv, bias_for_keys, dout, lse, delta, dk, dv, *ctx.layout, BLOCK_Q=32, BLOCK_K=OWN_BLOCK, **ctx.settings
         )

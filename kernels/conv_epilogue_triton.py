@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from mi_fast.kernels.launch import contiguous
-from mi_fast.kernels.rows_triton import Tiling, load_fp32, load_vector, store_sums, tile_of
+from mi_fast.kernels.rows_triton import Tiling, column_sums, load_fp32, load_vector, store_sums, tile_of
 
 
 @triton.jit(do_not_specialize=["rows"])
@@ -37,12 +37,25 @@ def conv_epilogue_backward(
     store_sums(sums_ptr, 0, dbias, C, BLOCK_C)
 
 
+def shift_and_relu(x: Tensor, bias: Tensor, residual: Tensor | None, out: Tensor) -> None:
+    """All are contiguous. `out` may be `x`."""
+    tiling = Tiling.of("conv_epilogue", x)
+    conv_epilogue_forward[(tiling.tiles,)](x, bias, residual, out, len(x), **tiling.settings)
+
+
+def relu_gradient(dout: Tensor, out: Tensor, dx: Tensor) -> Tensor:
+    """Fills `dx`, which may be `dout`. Returns fp32 [parts, C], whose sum over the parts is the bias's gradient."""
+    tiling = Tiling.of("conv_epilogue", out)
+    sums = tiling.new_sums(1, out.device)
+    conv_epilogue_backward[(tiling.summing_programs,)](dout, out, dx, sums, len(out), **tiling.settings)
+    return sums[0]
+
+
 class ConvEpilogue(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, bias: Tensor, residual: Tensor | None) -> Tensor:
-        ctx.tiling = tiling = Tiling.of("conv_epilogue", x)
         out = x.new_empty(x.shape)
-        conv_epilogue_forward[(tiling.tiles,)](*contiguous(x, bias, residual), out, len(x), **tiling.settings)
+        shift_and_relu(x.contiguous(), bias.contiguous(), *contiguous(residual), out)
         ctx.save_for_backward(out)
         return out
 
@@ -50,8 +63,7 @@ class ConvEpilogue(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, dout: Tensor) -> tuple[Tensor | None, ...]:
         (out,) = ctx.saved_tensors
-        dx, sums = torch.empty_like(out), ctx.tiling.new_sums(1, out.device)
-        conv_epilogue_backward[(ctx.tiling.summing_programs,)](
-            dout.contiguous(), out, dx, sums, len(out), **ctx.tiling.settings
-        )
-        return dx, sums[0].sum(0).to(out.dtype), dx if ctx.needs_input_grad[2] else None
+        dx = torch.empty_like(out)
+        parts = relu_gradient(dout.contiguous(), out, dx)
+        (dbias,) = column_sums(parts[None], out.dtype)
+        return dx, dbias, dx if ctx.needs_input_grad[2] else None

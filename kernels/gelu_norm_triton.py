@@ -11,6 +11,7 @@ from torch.autograd.function import once_differentiable
 
 from mi_fast.kernels.rows_triton import (
     Tiling,
+    column_sums,
     layer_norm,
     layer_norm_backward,
     load_fp32,
@@ -86,4 +87,4 @@ class GeluNorm(torch.autograd.Function):
         gelu_norm_backward[(ctx.tiling.summing_programs,)](
             dout.contiguous(), x, x_bias, weight, statistics, dx, sums, len(x), **ctx.tiling.settings
         )
-        return dx, *sums.sum(1).to(weight.dtype), None
+        return dx, *column_sums(sums, weight.dtype), None

@@ -19,6 +19,7 @@ EXACT_DISTANCE = 128  # Beyond it, text distances share buckets on a logarithmic
 FARTHEST_DISTANCE = 1023
 IMAGE_TABLE_ROWS = 6892
 MAX_GRID = 42
+IMAGE_OFFSETS = 2 * MAX_GRID - 1  # Along one axis. The table holds all pairs, then the start token's rows.
 
 # Never evicted, as a CUDA graph may hold their addresses. Sizes are grid sides and powers of two, so they stay few.
 _constants: dict[tuple[object, ...], Tensor] = {}
@@ -35,24 +36,25 @@ def position_bias(absolute: Tensor, text_table: Tensor, image_table: Tensor | No
     patches = grid * grid
     if patches > side:
         raise ValueError(f"a bias of side {side} has no room for {grid} x {grid} patches")
-    by_offset = None
     if grid:
         if image_table is None:
             raise ValueError(f"a grid of {grid} needs an image table")
         expect("image_table", image_table, (IMAGE_TABLE_ROWS, heads))
-        by_offset = _image_by_offset(image_table, grid)
-    by_distance = _text_by_distance(text_table, max(side - patches, 1))
+    words = max(side - patches, 1)
     if backend.choose("position_bias", absolute.device) == "triton":
         from mi_fast.kernels.position_bias_triton import PositionBias
 
-        return PositionBias.apply(absolute, by_distance, by_offset)
-    return reference(absolute, by_distance, by_offset)
+        # While every distance has a row of its own, the table is already laid out by distance.
+        by_distance = text_table.T if words - 1 <= EXACT_DISTANCE else _text_by_distance(text_table, words)
+        return PositionBias.apply(absolute, by_distance, image_table if grid else None, grid)
+    by_offset = image_by_offset(image_table, grid) if grid and image_table is not None else None
+    return reference(absolute, _text_by_distance(text_table, words), by_offset)
 
 
 def image_relative(image_table: Tensor, grid: int) -> Tensor:
     """The relative bias between the patches of a grid: [H, grid², grid²]."""
     expect("image_table", image_table, (IMAGE_TABLE_ROWS, None))
-    return _expand_image(_image_by_offset(image_table, grid))
+    return _expand_image(image_by_offset(image_table, grid))
 
 
 def reference(absolute: Tensor, by_distance: Tensor, by_offset: Tensor | None) -> Tensor:
@@ -71,13 +73,12 @@ def _text_by_distance(table: Tensor, length: int) -> Tensor:
     return table.T @ _constant(_bucket_one_hot, reach, table)[reach - length : reach + length - 1].T
 
 
-def _image_by_offset(table: Tensor, grid: int) -> Tensor:
+def image_by_offset(table: Tensor, grid: int) -> Tensor:
     """[H, 2 * grid - 1, 2 * grid - 1]: the bias for each (dy, dx) = query - key, from 1 - grid up."""
     if not 1 <= grid <= MAX_GRID:
         raise ValueError(f"the image table serves grids of 1 to {MAX_GRID} patches a side, not {grid}")
-    offsets = 2 * MAX_GRID - 1
     window = slice(MAX_GRID - grid, MAX_GRID + grid - 1)
-    return table[: offsets * offsets].unflatten(0, (offsets, offsets))[window, window].permute(2, 0, 1)
+    return table[: IMAGE_OFFSETS**2].unflatten(0, (IMAGE_OFFSETS, IMAGE_OFFSETS))[window, window].permute(2, 0, 1)
 
 
 def _expand_text(by_distance: Tensor) -> Tensor:

@@ -9,9 +9,11 @@ import triton.language as tl
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from mi_fast.kernels.launch import check_dtype, contiguous
+from mi_fast.kernels.launch import check_dtype
+from mi_fast.kernels.position_bias import IMAGE_OFFSETS, IMAGE_TABLE_ROWS, image_by_offset
 
-BLOCK_Q, BLOCK_K = 32, 64
+BLOCK_Q = 32
+BLOCK_K = 64
 
 
 @triton.jit
@@ -20,9 +22,9 @@ def _head_start(side):
 
 
 # fmt: off
-@triton.jit(do_not_specialize=["distances"])
+@triton.jit(do_not_specialize=["distances", "head_stride", "distance_stride"])
 def position_bias_forward(
-    absolute_ptr, by_distance_ptr, by_offset_ptr, out_ptr, side, distances,
+    absolute_ptr, by_distance_ptr, by_offset_ptr, out_ptr, side, distances, head_stride, distance_stride,
     GRID: tl.constexpr, BLOCK_Q: tl.constexpr, BLOCK_K: tl.constexpr,
 ):
     # fmt: on
@@ -32,7 +34,8 @@ def position_bias_forward(
     cells, mask = _head_start(side) + i * side + j, (i < side) & (j < side)
     out = tl.load(absolute_ptr + cells, mask=mask).to(tl.float32)
     is_text = mask & (i >= GRID * GRID) & (j >= GRID * GRID)
-    out += tl.load(by_distance_ptr + head * distances + (distances // 2 + i - j), mask=is_text, other=0.0)
+    slot = distances // 2 + i - j
+    out += tl.load(by_distance_ptr + head * head_stride + slot * distance_stride, mask=is_text, other=0.0)
     if by_offset_ptr is not None:
         dy, dx = i // GRID - j // GRID + GRID - 1, i % GRID - j % GRID + GRID - 1
         is_image = (i < GRID * GRID) & (j < GRID * GRID)
@@ -40,10 +43,13 @@ def position_bias_forward(
     tl.store(out_ptr + cells, out, mask=mask)
 
 
-@triton.jit(do_not_specialize=["side", "patches", "distances"])
+# fmt: off
+@triton.jit(do_not_specialize=["side", "patches", "distances", "head_stride", "distance_stride"])
 def position_bias_backward_text(
-    dout_ptr, dby_distance_ptr, side, patches, distances, BLOCK_Q: tl.constexpr, BLOCK_K: tl.constexpr
+    dout_ptr, dby_distance_ptr, side, patches, distances, head_stride, distance_stride,
+    BLOCK_Q: tl.constexpr, BLOCK_K: tl.constexpr,
 ):
+    # fmt: on
     slot = tl.program_id(0) * BLOCK_K + tl.arange(0, BLOCK_K)
     total = tl.zeros([BLOCK_Q, BLOCK_K], tl.float32)
     for i0 in range(patches, side, BLOCK_Q):
@@ -51,51 +57,76 @@ def position_bias_backward_text(
         j = i - (slot - distances // 2)[None, :]
         mask = (i < side) & (j >= patches) & (j < side)
         total += tl.load(dout_ptr + _head_start(side) + i * side + j, mask=mask, other=0.0)
-    tl.store(dby_distance_ptr + tl.program_id(2) * distances + slot, tl.sum(total, 0), mask=slot < distances)
+    slots_ptr = dby_distance_ptr + tl.program_id(2) * head_stride + slot * distance_stride
+    tl.store(slots_ptr, tl.sum(total, 0), mask=slot < distances)
 
 
+# fmt: off
 @triton.jit(do_not_specialize=["side"])
-def position_bias_backward_image(dout_ptr, dby_offset_ptr, side, GRID: tl.constexpr, BLOCK_X: tl.constexpr):
-    dy, slot = tl.program_id(0) - (GRID - 1), tl.arange(0, 2 * BLOCK_X)
+def position_bias_backward_image(
+    dout_ptr, dtable_ptr, side,
+    GRID: tl.constexpr, OFFSETS: tl.constexpr, TABLE_ROWS: tl.constexpr, BLOCK_X: tl.constexpr, BLOCK_DX: tl.constexpr,
+):
+    # fmt: on
+    """A program fills the table's rows of one head and one dy, with zeros for offsets that the grid lacks."""
+    dy = tl.program_id(0) - OFFSETS // 2
+    dx = tl.arange(0, 2 * BLOCK_X) - (GRID - 1)
     x = tl.arange(0, BLOCK_X)[:, None]
-    key_x = x - (slot - (GRID - 1))[None, :]
+    key_x = x - dx[None, :]
     mask = (x < GRID) & (key_x >= 0) & (key_x < GRID)
     total = tl.zeros([BLOCK_X, 2 * BLOCK_X], tl.float32)
     for y in range(tl.maximum(dy, 0), GRID + tl.minimum(dy, 0)):
         cells = (y * GRID + x) * side + (y - dy) * GRID + key_x
         total += tl.load(dout_ptr + _head_start(side) + cells, mask=mask, other=0.0)
-    row = tl.program_id(2) * (2 * GRID - 1) + tl.program_id(0)
-    tl.store(dby_offset_ptr + row * (2 * GRID - 1) + slot, tl.sum(total, 0), mask=slot < 2 * GRID - 1)
+
+    head_ptr = dtable_ptr + tl.program_id(2)
+    heads = tl.num_programs(2)
+    middle = tl.program_id(0) * OFFSETS + OFFSETS // 2
+    tl.store(head_ptr + (middle + dx) * heads, tl.sum(total, 0), mask=(dx < GRID) & (middle + dx < TABLE_ROWS))
+    any_dx = tl.arange(0, BLOCK_DX) - OFFSETS // 2
+    is_absent = (tl.abs(any_dx) >= GRID) & (any_dx <= OFFSETS // 2)
+    tl.store(head_ptr + (middle + any_dx) * heads, 0.0, mask=is_absent & (middle + any_dx < TABLE_ROWS))
 
 
 class PositionBias(torch.autograd.Function):
-    """by_distance: [H, 2 * text length - 1] and by_offset: [H, 2 * grid - 1, 2 * grid - 1], both by query - key."""
+    """by_distance: [H, distances] by query - key, with distance 0 in the middle. It may reach further than the text."""
 
     @staticmethod
-    def forward(ctx: Any, absolute: Tensor, by_distance: Tensor, by_offset: Tensor | None) -> Tensor:
+    def forward(ctx: Any, absolute: Tensor, by_distance: Tensor, image_table: Tensor | None, grid: int) -> Tensor:
         check_dtype("position_bias", absolute)
         heads, side, _ = absolute.shape
-        ctx.grid = 0 if by_offset is None else (by_offset.shape[1] + 1) // 2
+        ctx.grid = grid
         ctx.distances = by_distance.shape[1]
+        # A compact copy, so that the kernel's lookups stay within a few cache lines.
+        by_offset = None if image_table is None else image_by_offset(image_table, grid).contiguous()
         out = absolute.new_empty(absolute.shape)
+        text_layout = ctx.distances, *by_distance.stride()
         position_bias_forward[triton.cdiv(side, BLOCK_K), triton.cdiv(side, BLOCK_Q), heads](
-            *contiguous(absolute, by_distance, by_offset), out, side, ctx.distances, ctx.grid, BLOCK_Q, BLOCK_K
+            absolute.contiguous(), by_distance, by_offset, out, side, *text_layout, grid, BLOCK_Q, BLOCK_K
         )
         return out
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, dout: Tensor) -> tuple[Tensor | None, ...]:
-        dout, grid = dout.contiguous(), ctx.grid
+        dout = dout.contiguous()
         heads, side, _ = dout.shape
-        dby_distance = dout.new_empty(heads, ctx.distances)
+        dby_distance = dout.new_empty(ctx.distances, heads).T  # The table's own layout.
         position_bias_backward_text[triton.cdiv(ctx.distances, BLOCK_K), 1, heads](
-            dout, dby_distance, side, grid * grid, ctx.distances, BLOCK_Q, BLOCK_K
+            dout, dby_distance, side, ctx.grid**2, ctx.distances, *dby_distance.stride(), BLOCK_Q, BLOCK_K
         )
-        if grid == 0:
-            return dout, dby_distance, None
-        dby_offset = dout.new_empty(heads, 2 * grid - 1, 2 * grid - 1)
-        position_bias_backward_image[2 * grid - 1, 1, heads](
-            dout, dby_offset, side, grid, triton.next_power_of_2(grid), num_warps=8
+        if ctx.grid == 0:
+            return dout, dby_distance, None, None
+        dimage_table = dout.new_empty(IMAGE_TABLE_ROWS, heads)
+        position_bias_backward_image[triton.cdiv(IMAGE_TABLE_ROWS, IMAGE_OFFSETS), 1, heads](
+            dout,
+            dimage_table,
+            side,
+            GRID=ctx.grid,
+            OFFSETS=IMAGE_OFFSETS,
+            TABLE_ROWS=IMAGE_TABLE_ROWS,
+            BLOCK_X=triton.next_power_of_2(ctx.grid),
+            BLOCK_DX=triton.next_power_of_2(IMAGE_OFFSETS),
+            num_warps=8,
         )
-        return dout, dby_distance, dby_offset
+        return dout, dby_distance, dimage_table, None

@@ -1,5 +1,6 @@
 """The seam between two blocks: one's LayerNorm, dropout and residual sum, and the next one's LayerNorm."""
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor
 
@@ -12,11 +13,23 @@ Affine = tuple[Tensor, Tensor]
 """A LayerNorm's weight and bias."""
 
 
-def residual_norm(
-    branch: Tensor, residual: Tensor | None, inner: Affine | None, outer: Affine, dropout: float
-) -> tuple[Tensor, Tensor]:
-    """Returns stream = residual + dropout(inner_norm(branch)), and outer_norm(stream). All four are [N, C].
+def adds_bias_for_free(device: torch.device) -> bool:
+    """Whether to hand over the bias of the product before as `branch_bias`: its gradient then needs no pass."""
+    return backend.choose("residual_norm", device) == "triton"
 
+
+def residual_norm(
+    branch: Tensor,
+    residual: Tensor | None,
+    inner: Affine | None,
+    outer: Affine,
+    dropout: float,
+    *,
+    branch_bias: Tensor | None = None,
+) -> tuple[Tensor, Tensor]:
+    """Returns stream = residual + dropout(inner_norm(branch + branch_bias)), and outer_norm(stream).
+
+    branch, residual and both results: [N, C]; branch_bias: [C].
     The mask follows torch's generator for the device, but each back end draws a different one from it.
     """
     expect("branch", branch, (None, None))
@@ -24,15 +37,20 @@ def residual_norm(
         expect("residual", residual, tuple(branch.shape), branch.dtype)
     for vector in (*(inner or ()), *outer):
         expect("a LayerNorm's weight or bias", vector, (branch.shape[1],))
+    if branch_bias is not None:
+        expect("branch_bias", branch_bias, (branch.shape[1],), branch.dtype)
     if not 0 <= dropout < 1:
         raise ValueError(f"dropout must be at least 0 and below 1, not {dropout}")
     chosen = backend.choose("residual_norm", branch.device, branch.dtype)
-    if chosen == "native":
-        return residual_norm_native.ResidualNorm.apply(branch, residual, *(inner or (None, None)), *outer, dropout, EPS)
+    affines = *(inner or (None, None)), *outer
     if chosen == "triton":
         from mi_fast.kernels.residual_norm_triton import ResidualNorm
 
-        return ResidualNorm.apply(branch, residual, *(inner or (None, None)), *outer, dropout, EPS)
+        return ResidualNorm.apply(branch, branch_bias, residual, *affines, dropout, EPS)
+    if branch_bias is not None:
+        branch = branch + branch_bias
+    if chosen == "native":
+        return residual_norm_native.ResidualNorm.apply(branch, residual, *affines, dropout, EPS)
     return backend.plain("residual_norm", branch.device, reference)(branch, residual, inner, outer, dropout)
 
 

@@ -1,5 +1,5 @@
 # mypy: disable-error-code="no-untyped-def"
-"""LayerNorm, dropout, residual sum and the next LayerNorm in one pass each way.
+"""Bias, LayerNorm, dropout, residual sum and the next LayerNorm in one pass each way.
 
 No mask is stored: both passes compute it from a seed. The seed is a device tensor drawn from torch's generator, so it
 changes with each replay of a CUDA graph and comes out the same when activation checkpointing runs the op again.
@@ -14,7 +14,16 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from mi_fast.kernels.launch import contiguous
-from mi_fast.kernels.rows_triton import Tiling, layer_norm, layer_norm_backward, load_fp32, store_sums, tile_of
+from mi_fast.kernels.rows_triton import (
+    Tiling,
+    column_sums,
+    layer_norm,
+    layer_norm_backward,
+    load_fp32,
+    load_vector,
+    store_sums,
+    tile_of,
+)
 
 
 @triton.jit
@@ -26,16 +35,24 @@ def _drop(tile, seed_ptr, dropout, row, BLOCK_C: tl.constexpr):
     return tl.where(uniform >= dropout, tile * (1 / (1 - dropout)), 0.0)
 
 
+@triton.jit
+def _load_branch(branch_ptr, bias_ptr, cells, mask):
+    x = load_fp32(branch_ptr + cells, mask)
+    if bias_ptr is not None:
+        x += load_vector(bias_ptr, mask)
+    return x
+
+
 # fmt: off
 @triton.jit(do_not_specialize=["rows"])
 def residual_norm_forward(
-    branch_ptr, residual_ptr, inner_weight_ptr, inner_bias_ptr, outer_weight_ptr, outer_bias_ptr, seed_ptr,
-    stream_ptr, normed_ptr, inner_statistics_ptr, outer_statistics_ptr, rows, dropout, eps,
+    branch_ptr, branch_bias_ptr, residual_ptr, inner_weight_ptr, inner_bias_ptr, outer_weight_ptr, outer_bias_ptr,
+    seed_ptr, stream_ptr, normed_ptr, inner_statistics_ptr, outer_statistics_ptr, rows, dropout, eps,
     C: tl.constexpr, BLOCK_ROWS: tl.constexpr, BLOCK_C: tl.constexpr,
 ):
     # fmt: on
     row, cells, mask = tile_of(tl.program_id(0), rows, C, BLOCK_ROWS, BLOCK_C)
-    x = load_fp32(branch_ptr + cells, mask)
+    x = _load_branch(branch_ptr, branch_bias_ptr, cells, mask)
     if inner_weight_ptr is not None:
         x = layer_norm(x, inner_weight_ptr, inner_bias_ptr, inner_statistics_ptr, row, rows, mask, eps, C)
     if seed_ptr is not None:
@@ -53,7 +70,7 @@ def residual_norm_forward(
 # fmt: off
 @triton.jit(do_not_specialize=["rows"])
 def residual_norm_backward(
-    dstream_ptr, dnormed_ptr, branch_ptr, stream_ptr, inner_weight_ptr, outer_weight_ptr, seed_ptr,
+    dstream_ptr, dnormed_ptr, branch_ptr, branch_bias_ptr, stream_ptr, inner_weight_ptr, outer_weight_ptr, seed_ptr,
     inner_statistics_ptr, outer_statistics_ptr, dbranch_ptr, dresidual_ptr, sums_ptr, rows, dropout,
     C: tl.constexpr, BLOCK_ROWS: tl.constexpr, BLOCK_C: tl.constexpr,
 ):
@@ -62,6 +79,7 @@ def residual_norm_backward(
     outer_dbias = tl.zeros([BLOCK_ROWS, BLOCK_C], tl.float32)
     inner_dweight = tl.zeros([BLOCK_ROWS, BLOCK_C], tl.float32)
     inner_dbias = tl.zeros([BLOCK_ROWS, BLOCK_C], tl.float32)
+    dbranch_bias = tl.zeros([BLOCK_ROWS, BLOCK_C], tl.float32)
     for index in range(tl.program_id(0), tl.cdiv(rows, BLOCK_ROWS), tl.num_programs(0)):
         row, cells, mask = tile_of(index, rows, C, BLOCK_ROWS, BLOCK_C)
         dx = load_fp32(dnormed_ptr + cells, mask)
@@ -77,15 +95,19 @@ def residual_norm_backward(
             dx = _drop(dx, seed_ptr, dropout, row, BLOCK_C)
         if inner_weight_ptr is not None:
             inner_dbias += dx
-            x = load_fp32(branch_ptr + cells, mask)
+            x = _load_branch(branch_ptr, branch_bias_ptr, cells, mask)
             dx, terms = layer_norm_backward(dx, x, inner_weight_ptr, inner_statistics_ptr, row, rows, mask, C)
             inner_dweight += terms
         tl.store(dbranch_ptr + cells, dx, mask=mask)
+        if branch_bias_ptr is not None:
+            dbranch_bias += dx
     store_sums(sums_ptr, 0, outer_dweight, C, BLOCK_C)
     store_sums(sums_ptr, 1, outer_dbias, C, BLOCK_C)
     if inner_weight_ptr is not None:
         store_sums(sums_ptr, 2, inner_dweight, C, BLOCK_C)
         store_sums(sums_ptr, 3, inner_dbias, C, BLOCK_C)
+    if branch_bias_ptr is not None:
+        store_sums(sums_ptr, 2 if inner_weight_ptr is None else 4, dbranch_bias, C, BLOCK_C)
 
 
 class ResidualNorm(torch.autograd.Function):
@@ -93,6 +115,7 @@ class ResidualNorm(torch.autograd.Function):
     def forward(
         ctx: Any,
         branch: Tensor,
+        branch_bias: Tensor | None,
         residual: Tensor | None,
         inner_weight: Tensor | None,
         inner_bias: Tensor | None,
@@ -101,19 +124,28 @@ class ResidualNorm(torch.autograd.Function):
         dropout: float,
         eps: float,
     ) -> tuple[Tensor, Tensor]:
-        branch, rows, has_inner = branch.contiguous(), len(branch), inner_weight is not None
-        affines = contiguous(inner_weight, inner_bias, outer_weight, outer_bias)
-        ctx.tiling = tiling = Tiling.of("residual_norm", branch)
+        branch = branch.contiguous()
+        branch_bias, residual = contiguous(branch_bias, residual)
+        inner_weight, inner_bias = contiguous(inner_weight, inner_bias)
+        outer_weight = outer_weight.contiguous()
+        affines = inner_weight, inner_bias, outer_weight, outer_bias.contiguous()
+        has_inner = inner_weight is not None
+        rows = len(branch)
+        ctx.tiling = Tiling.of("residual_norm", branch)
         ctx.dropout = float(dropout)
         seed = torch.randint(1 << 62, (1,), device=branch.device) if dropout > 0 else None
-        stream, normed = torch.empty_like(branch), torch.empty_like(branch)
+
+        stream = torch.empty_like(branch)
+        normed = torch.empty_like(branch)
         outer_statistics = branch.new_empty(rows, 2, dtype=torch.float32)
-        statistics = torch.empty_like(outer_statistics) if has_inner else None, outer_statistics
-        inputs = branch, *contiguous(residual), *affines, seed
-        residual_norm_forward[(tiling.tiles,)](
-            *inputs, stream, normed, *statistics, rows, ctx.dropout, eps, **tiling.settings
+        inner_statistics = torch.empty_like(outer_statistics) if has_inner else None
+        statistics = inner_statistics, outer_statistics
+        inputs = branch, branch_bias, residual, *affines, seed
+        residual_norm_forward[(ctx.tiling.tiles,)](
+            *inputs, stream, normed, *statistics, rows, ctx.dropout, eps, **ctx.tiling.settings
         )
-        ctx.save_for_backward(branch if has_inner else None, stream, affines[0], affines[2], seed, *statistics)
+        kept_branch = branch if has_inner else None
+        ctx.save_for_backward(kept_branch, branch_bias, stream, inner_weight, outer_weight, seed, *statistics)
         ctx.set_materialize_grads(False)  # The last layer's stream has no gradient, and zeros would cost two passes.
         return stream, normed
 
@@ -121,13 +153,19 @@ class ResidualNorm(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, dstream: Tensor | None, dnormed: Tensor | None) -> tuple[Tensor | None, ...]:
         saved = ctx.saved_tensors
-        branch, stream, _, outer_weight = saved[:4]
+        _, branch_bias, stream, inner_weight, outer_weight, *_ = saved
+        has_inner = inner_weight is not None
+        has_bias = branch_bias is not None
+        _, _, wants_residual, *_ = ctx.needs_input_grad
         upstream = contiguous(dstream, torch.zeros_like(stream) if dnormed is None else dnormed)
         dbranch = torch.empty_like(stream)
-        dresidual = torch.empty_like(stream) if ctx.needs_input_grad[1] else None
-        sums = ctx.tiling.new_sums(2 if branch is None else 4, stream.device)
+        dresidual = torch.empty_like(stream) if wants_residual else None
+        sums = ctx.tiling.new_sums(2 + 2 * has_inner + has_bias, stream.device)
         residual_norm_backward[(ctx.tiling.summing_programs,)](
             *upstream, *saved, dbranch, dresidual, sums, len(stream), ctx.dropout, **ctx.tiling.settings
         )
-        outer_dweight, outer_dbias, *inner = sums.sum(1).to(outer_weight.dtype)
-        return dbranch, dresidual, *(inner or (None, None)), outer_dweight, outer_dbias, None, None
+        vectors = column_sums(sums, outer_weight.dtype).unbind()
+        douter = vectors[:2]
+        dinner = vectors[2:4] if has_inner else (None, None)
+        dbranch_bias = vectors[-1] if has_bias else None
+        return dbranch, dbranch_bias, dresidual, *dinner, *douter, None, None

@@ -2,7 +2,7 @@
 """Parts of the kernels that hold whole rows of an [N, C] tensor in registers.
 
 A backward kernel runs a fixed number of programs. Each takes every n-th tile and keeps its own column sums, which
-torch then adds up: parameter gradients need no atomics and no second pass, and are the same in every run.
+`column_sums` then adds up: parameter gradients need no atomics and no second pass, and are the same in every run.
 """
 
 from dataclasses import dataclass
@@ -19,6 +19,8 @@ MIN_TILE = 2048
 ELEMENTS_PER_WARP = 256  # One 16-byte load for each thread, in bf16.
 MAX_WARPS = 16  # More would leave each thread only 64 registers.
 WARPS_PER_PROCESSOR = 32
+SUM_ROWS = 256
+SUM_COLUMNS = 16  # Narrow, so that even one vector of 1,024 sums spreads over half of a GPU.
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,26 @@ class Tiling:
     def new_sums(self, count: int, device: torch.device) -> Tensor:
         """Room for `count` column sums from each program."""
         return torch.empty(count, self.summing_programs, self.settings["C"], dtype=torch.float32, device=device)
+
+
+@triton.jit(do_not_specialize=["rows"])
+def sum_rows(x_ptr, out_ptr, rows, width, BLOCK_ROWS: tl.constexpr, BLOCK_C: tl.constexpr):
+    matrix = tl.program_id(1).to(tl.int64)
+    column = tl.program_id(0) * BLOCK_C + tl.arange(0, BLOCK_C)
+    total = tl.zeros([BLOCK_ROWS, BLOCK_C], tl.float32)
+    for first in range(0, rows, BLOCK_ROWS):
+        row = first + tl.arange(0, BLOCK_ROWS)[:, None]
+        mask = (row < rows) & (column < width)[None, :]
+        total += load_fp32(x_ptr + (matrix * rows + row) * width + column[None, :], mask)
+    tl.store(out_ptr + matrix * width + column, tl.sum(total, 0), mask=column < width)
+
+
+def column_sums(matrices: Tensor, dtype: torch.dtype) -> Tensor:
+    """Contiguous [count, rows, C] to [count, C], for up to a few thousand rows. Torch would take three launches."""
+    count, rows, width = matrices.shape
+    out = matrices.new_empty(count, width, dtype=dtype)
+    sum_rows[triton.cdiv(width, SUM_COLUMNS), count](matrices, out, rows, width, SUM_ROWS, SUM_COLUMNS, num_warps=8)
+    return out
 
 
 @triton.jit

@@ -42,11 +42,16 @@ def compare(case: Case, results: Sequence[Tensor], device: torch.device | str, d
     """Judges what some back end returned for `case.run(case.inputs(device, dtype))`."""
     with backend.use("reference"):
         exact, plain = (case.run(case.inputs(device, each)) for each in (torch.float64, dtype))
+    return judge(case.op, results, exact, plain)
+
+
+def judge(op: str, results: Sequence[Tensor], exact: Sequence[Tensor], plain: Sequence[Tensor]) -> Check:
+    """`exact` and `plain` are the reference's results in float64 and in the dtype of `results`."""
     checks = []
     for result, truth, rounded in zip(results, exact, plain, strict=True):
         error = _largest(result - truth) if result.shape == truth.shape else float("inf")
         tolerance = 2 * _largest(rounded - truth) + FP32_SLACK * _largest(truth)
-        checks.append(Check(case.op, error, tolerance, error <= tolerance and result.dtype == rounded.dtype))
+        checks.append(Check(op, error, tolerance, error <= tolerance and result.dtype == rounded.dtype))
     return _worst(checks)
 
 

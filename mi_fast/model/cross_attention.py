@@ -11,11 +11,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from mi_fast.kernels.absorbed_attention import Places, absorbed_attention
 from mi_fast.kernels.attention import cross_attention
 from mi_fast.kernels.segments import Segments, packed_slots, padded_rows
 from mi_fast.model.architecture import Architecture
 from mi_fast.model.encoder import Memory
-from mi_fast.model.layers import Attention, Projection
+from mi_fast.model.layers import Attention, Branch, Projection
 
 
 class PaddedMemory(NamedTuple):
@@ -36,16 +37,15 @@ class PaddedMemory(NamedTuple):
         return PaddedMemory(states.unflatten(0, rows.shape), ~present)
 
     def masked_bias(self, bias: Tensor) -> Tensor:
-        """[heads, samples, queries, side] to [samples, heads * queries, side]; either may have 1 for `samples`."""
-        # Finite, so that an empty sample gives no NaN.
-        return torch.where(self.hidden[:, None], torch.finfo(bias.dtype).min / 2, bias.transpose(0, 1).flatten(1, 2))
+        """[heads, samples, queries, side] to [samples, queries * heads, side]; either may have 1 for `samples`."""
+        lowest = torch.finfo(bias.dtype).min / 2  # Finite, so that an empty sample gives no NaN.
+        return torch.where(self.hidden[:, None], lowest, bias.permute(1, 2, 0, 3).flatten(1, 2))
 
 
 class Absorbed(NamedTuple):
     states: Tensor  # [samples, side, width]
-    bias: Tensor  # [samples, heads * queries, side]
-    rows: Tensor | None = None  # [samples, queries]: each query's packed row. None if all samples have equally many.
-    slots: Tensor | None = None  # The inverse of `rows`.
+    bias: Tensor  # [samples, queries * heads, side]
+    places: Places | None = None  # None if all samples have equally many queries.
 
 
 class Projected(NamedTuple):
@@ -66,7 +66,7 @@ def cross_context(
     heads, _, side = bias.shape
     own_bias = F.embedding(positions[rows], bias.transpose(0, 1).flatten(1)).view(*rows.shape, heads, side)
     slots, _ = packed_slots(queries, len(positions))
-    return Absorbed(padded.states, padded.masked_bias(own_bias.permute(2, 0, 1, 3)), rows, slots)
+    return Absorbed(padded.states, padded.masked_bias(own_bias.permute(2, 0, 1, 3)), Places(rows.flatten(), slots))
 
 
 class CrossAttention(Attention):
@@ -75,25 +75,11 @@ class CrossAttention(Attention):
         self.q_proj = Projection(size.width, size.width)
         self.kv_proj = Projection(size.width, size.width, parts=2)
 
-    def forward(self, x: Tensor, context: Absorbed | Projected) -> Tensor:
+    def forward(self, x: Tensor, context: Absorbed | Projected) -> Branch:
         q = self.q_proj(x).unflatten(1, (self.heads, self.head_width))
         if isinstance(context, Absorbed):
-            return self.project_out(self._absorbed(q, context))
+            kv_weight = self.kv_proj.merged_weight()
+            return self.project_out(absorbed_attention(q, kv_weight, self.kv_proj.bias, *context, self.scale))
         memory, bias, positions, queries = context
         kv = self.kv_proj(memory.states).unflatten(1, (2, self.heads, self.head_width))
         return self.project_out(cross_attention(q, kv, bias, positions, queries, memory.segments, self.scale))
-
-    def _absorbed(self, q: Tensor, context: Absorbed) -> Tensor:
-        states, bias, rows, slots = context
-        samples, _, width = states.shape
-        heads = self.heads
-        key_weight, value_weight = self.kv_proj.merged_weight().view(2, heads, self.head_width, width)
-        if rows is not None:
-            q = q.index_select(0, rows.flatten())
-        # The key bias adds the same amount to all of a query's scores, so it drops out.
-        wide = (q.transpose(0, 1) @ key_weight).view(heads, samples, -1, width).transpose(0, 1).flatten(1, 2)
-        weights = torch.baddbmm(bias, wide, states.mT, alpha=self.scale).softmax(-1)
-        summed = (weights @ states).view(samples, heads, -1, width).transpose(0, 1).flatten(1, 2)
-        value_bias = self.kv_proj.bias[width:].view(heads, 1, -1)
-        attended = torch.baddbmm(value_bias, summed, value_weight.mT).transpose(0, 1)
-        return attended if slots is None else attended.index_select(0, slots)

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from mi_fast.kernels.position_bias import IMAGE_TABLE_ROWS, image_relative, position_bias
 from mi_fast.model.architecture import Architecture
 from mi_fast.model.cross_attention import Absorbed, CrossAttention, Projected
-from mi_fast.model.layers import FinalNorm, Layer, Positions, pad_rows
+from mi_fast.model.layers import Branch, FinalNorm, Layer, Positions, pad_rows, project
 
 _START_AS_QUERY, _START_AS_KEY, _START_AS_BOTH = range(IMAGE_TABLE_ROWS - 3, IMAGE_TABLE_ROWS)
 
@@ -40,10 +40,11 @@ class DecoderPositions(Positions):
         if space.codes:
             start_and_grid = torch.cat([self.embed_image_positions.weight[:1], self.grid_embeddings(space.code_grid)])
             positions = torch.cat([positions, self.image_pos_ln(pad_rows(start_and_grid, space.codes))])
-        return (
-            self.absolute_bias(self.self_pos_q_linear(positions), self.self_pos_k_linear(positions)),
-            self.absolute_bias(self.cross_pos_q_linear(positions), self.cross_pos_k_linear(encoder_positions)),
-        )
+        self_queries = project(self.self_pos_q_linear, positions)
+        self_keys = project(self.self_pos_k_linear, positions)
+        cross_queries = project(self.cross_pos_q_linear, positions)
+        cross_keys = project(self.cross_pos_k_linear, encoder_positions)
+        return self.absolute_bias(self_queries, self_keys), self.absolute_bias(cross_queries, cross_keys)
 
 
 class DecoderInputs(nn.Module):
@@ -85,17 +86,18 @@ class DecoderLayer(Layer):
         return torch.cat([F.pad(text_bias, (0, codes)), F.pad(code_bias, (text, 0))], 1)
 
     def forward(
-        self, branch: Tensor, stream: Tensor | None, attend: Attend, context: Absorbed | Projected
-    ) -> tuple[Tensor, Tensor]:
+        self, branch: Branch, stream: Tensor | None, attend: Attend, context: Absorbed | Projected
+    ) -> tuple[Branch, Tensor]:
         return self.run(self._compute, branch, stream, attend, context)
 
     def _compute(
-        self, branch: Tensor, stream: Tensor | None, attend: Attend, context: Absorbed | Projected
-    ) -> tuple[Tensor, Tensor]:
+        self, branch: Branch, stream: Tensor | None, attend: Attend, context: Absorbed | Projected
+    ) -> tuple[Branch, Tensor]:
         stream, x = self.add_and_norm(branch, stream, None, self.self_attn_layer_norm)
-        x = self.self_attn(x, lambda qkv: attend(self, qkv))
-        stream, x = self.add_and_norm(x, stream, self.self_attn_ln, self.encoder_attn_layer_norm)
-        stream, x = self.add_and_norm(self.encoder_attn(x, context), stream, self.cross_attn_ln, self.final_layer_norm)
+        branch = self.self_attn(x, lambda qkv: attend(self, qkv))
+        stream, x = self.add_and_norm(branch, stream, self.self_attn_ln, self.encoder_attn_layer_norm)
+        branch = self.encoder_attn(x, context)
+        stream, x = self.add_and_norm(branch, stream, self.cross_attn_ln, self.final_layer_norm)
         return self.feed_forward(x), stream
 
 
@@ -108,7 +110,8 @@ class Decoder(nn.Module):
         self.final = FinalNorm(size.width)
 
     def forward(self, words: Tensor, is_code: Tensor | bool, attend: Attend, context: Absorbed | Projected) -> Tensor:
-        branch, stream = self.inputs(words, is_code), None
+        branch = Branch(self.inputs(words, is_code))
+        stream = None
         for layer in self.layers:
             branch, stream = layer(branch, stream, attend, context)
         return self.final(branch, stream)

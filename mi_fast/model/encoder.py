@@ -7,10 +7,11 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from mi_fast.kernels.attention import bias_side, self_attention
+from mi_fast.kernels.linear import linear
 from mi_fast.kernels.position_bias import position_bias
 from mi_fast.kernels.segments import Segments
 from mi_fast.model.architecture import Architecture
-from mi_fast.model.layers import FinalNorm, Layer, Positions
+from mi_fast.model.layers import Branch, FinalNorm, Layer, Positions, project
 from mi_fast.runtime.batch import Prompts
 
 
@@ -48,17 +49,34 @@ class EncoderInputs(Positions):
         self.patch_layernorm_embedding = nn.LayerNorm(size.width)
         self.pos_q_linear = nn.Linear(size.width, size.width)
         self.pos_k_linear = nn.Linear(size.width, size.width)
+        self._known: dict[int, tuple[Tensor, Tensor]] = {}  # By grid: the longest positions so far, and their bias.
 
-    def forward(self, words: Tensor, features: Tensor, prompts: Prompts) -> tuple[Tensor, Tensor, Tensor]:
-        """The packed states, the position embeddings and the absolute bias."""
+    def forward(
+        self, words: Tensor, features: Tensor, prompts: Prompts, *, is_fixed: bool = False
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The packed states, the position embeddings and the absolute bias.
+
+        `is_fixed` says that the weights no longer change. The bias may then be an earlier, longer one.
+        """
         text_type, image_type = self.type_embedding.weight
-        patches = F.linear(features.flatten(0, 1), self.image_proj.weight, self.image_proj.bias + image_type)
+        patches = linear(features.flatten(0, 1), self.image_proj.weight, self.image_proj.bias + image_type)
         table = torch.cat([self.patch_layernorm_embedding(patches), self.layernorm_embedding(words + text_type)])
         # Unlike indexing, `embedding` sums the gradients of a shared image in fp32.
         states = F.embedding(prompts.source, table)
-        text_side = bias_side(prompts.segments.longest, states.device) - prompts.grid**2
-        positions = torch.cat([self.image_pos_ln(self.grid_embeddings(prompts.grid)), self.text_positions(text_side)])
-        return states, positions, self.absolute_bias(self.pos_q_linear(positions), self.pos_k_linear(positions))
+        grid = prompts.grid
+        side = bias_side(prompts.segments.longest, states.device)
+        if not is_fixed:
+            return states, *self._positions(grid, side)
+        if grid not in self._known or len(self._known[grid][0]) < side:
+            self._known[grid] = self._positions(grid, side)
+        positions, absolute = self._known[grid]
+        return states, positions[:side], absolute
+
+    def _positions(self, grid: int, side: int) -> tuple[Tensor, Tensor]:
+        positions = torch.cat([self.image_pos_ln(self.grid_embeddings(grid)), self.text_positions(side - grid**2)])
+        queries = project(self.pos_q_linear, positions)
+        keys = project(self.pos_k_linear, positions)
+        return positions, self.absolute_bias(queries, keys)
 
 
 class EncoderLayer(Layer):
@@ -80,17 +98,17 @@ class EncoderLayer(Layer):
         return known[grid]
 
     def forward(
-        self, branch: Tensor, stream: Tensor | None, absolute: Tensor, prompts: Prompts
-    ) -> tuple[Tensor, Tensor]:
+        self, branch: Branch, stream: Tensor | None, absolute: Tensor, prompts: Prompts
+    ) -> tuple[Branch, Tensor]:
         return self.run(self._compute, branch, stream, absolute, prompts)
 
     def _compute(
-        self, branch: Tensor, stream: Tensor | None, absolute: Tensor, prompts: Prompts
-    ) -> tuple[Tensor, Tensor]:
+        self, branch: Branch, stream: Tensor | None, absolute: Tensor, prompts: Prompts
+    ) -> tuple[Branch, Tensor]:
         stream, x = self.add_and_norm(branch, stream, None, self.self_attn_layer_norm)
         bias = self._known_bias(absolute, prompts.grid)
-        x = self.self_attn(x, lambda qkv: self_attention(qkv, bias, prompts.segments, self.self_attn.scale))
-        stream, x = self.add_and_norm(x, stream, self.attn_ln, self.final_layer_norm)
+        branch = self.self_attn(x, lambda qkv: self_attention(qkv, bias, prompts.segments, self.self_attn.scale))
+        stream, x = self.add_and_norm(branch, stream, self.attn_ln, self.final_layer_norm)
         return self.feed_forward(x), stream
 
 
@@ -102,7 +120,9 @@ class Encoder(nn.Module):
         self.final = FinalNorm(size.width)
 
     def forward(self, words: Tensor, features: Tensor, prompts: Prompts) -> Memory:
-        branch, positions, absolute = self.inputs(words, features, prompts)
+        is_fixed = self.layers[0].known_biases is not None
+        states, positions, absolute = self.inputs(words, features, prompts, is_fixed=is_fixed)
+        branch = Branch(states)
         stream = None
         for layer in self.layers:
             branch, stream = layer(branch, stream, absolute, prompts)

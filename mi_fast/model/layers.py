@@ -5,7 +5,7 @@ next layer lets one kernel add it and normalise it, while each layer still touch
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -17,10 +17,22 @@ from mi_fast.kernels.gelu_norm import gelu_norm
 from mi_fast.kernels.linear import linear
 from mi_fast.kernels.packed_weights import PackedWeights
 from mi_fast.kernels.position_bias import IMAGE_TABLE_ROWS, MAX_GRID, TEXT_TABLE_ROWS
-from mi_fast.kernels.residual_norm import residual_norm
+from mi_fast.kernels.residual_norm import adds_bias_for_free, residual_norm
+from mi_fast.kernels.scale_weights import scale_weights
 from mi_fast.model.architecture import Architecture
 
 TEXT_POSITIONS = 1026
+
+
+class Branch(NamedTuple):
+    """What a block adds to the residual stream: `rows`, plus a bias that its last product has left out."""
+
+    rows: Tensor
+    bias: Tensor | None = None
+
+
+def project(layer: nn.Linear, x: Tensor) -> Tensor:
+    return linear(x, layer.weight, layer.bias)
 
 
 class Projection(nn.Module):
@@ -28,7 +40,8 @@ class Projection(nn.Module):
 
     def __init__(self, inputs: int, outputs: int, parts: int = 1) -> None:
         super().__init__()
-        self.parts, self.lora_scale = parts, 0.0
+        self.parts = parts
+        self.lora_scale = 0.0
         self.weight = nn.Parameter(torch.empty(parts * outputs, inputs))
         self.bias = nn.Parameter(torch.empty(parts * outputs))
         self.use_fp8 = False
@@ -46,17 +59,28 @@ class Projection(nn.Module):
     def merged_weight(self) -> Tensor:
         return torch.addmm(self.weight, self._up(), self.lora_down) if self.lora_scale else self.weight
 
-    def forward(self, x: Tensor, input_gain: Tensor | None = None, *, add_bias: bool = True) -> Tensor:
-        """`input_gain` scales each input channel. It goes into the weights, which are smaller than `x`."""
+    def forward(self, x: Tensor, head_gains: Tensor | None = None, *, add_bias: bool = True) -> Tensor:
+        """`head_gains` scales equal groups of input channels. It goes into the weights, which are smaller than `x`."""
         bias = self.bias if add_bias else None
         if self.packed is not None:
             return linear(x, self.packed, bias)
+        product = fp8_linear if self.use_fp8 else linear
+        y = product(x, _with_gains(self.weight, head_gains), bias)
+        if not self.lora_scale:
+            return y
+        return torch.addmm(y, F.linear(x, _with_gains(self.lora_down, head_gains)), self._up().T)
 
-        def gained(weight: Tensor) -> Tensor:
-            return weight if input_gain is None else weight * input_gain
+    def branch(self, x: Tensor, head_gains: Tensor | None = None) -> Branch:
+        if adds_bias_for_free(x.device):
+            return Branch(self(x, head_gains, add_bias=False), self.bias)
+        return Branch(self(x, head_gains))
 
-        y = (fp8_linear if self.use_fp8 else linear)(x, gained(self.weight), bias)
-        return torch.addmm(y, F.linear(x, gained(self.lora_down)), self._up().T) if self.lora_scale else y
+
+def _with_gains(weight: Tensor, head_gains: Tensor | None) -> Tensor:
+    if head_gains is None:
+        return weight
+    (scaled,) = scale_weights([weight.unflatten(1, (len(head_gains), -1))], [head_gains])
+    return scaled.flatten(1)
 
 
 class Attention(nn.Module):
@@ -64,21 +88,20 @@ class Attention(nn.Module):
 
     def __init__(self, size: Architecture) -> None:
         super().__init__()
-        self.heads, self.head_width, self.scale = size.heads, size.head_width, size.scale
+        self.heads = size.heads
+        self.head_width = size.head_width
+        self.scale = size.scale
         self.c_attn = nn.Parameter(torch.empty(size.heads))
         self.out_proj = Projection(size.width, size.width)
         self._is_folded = False
 
-    def _gain(self) -> Tensor:
-        return self.c_attn[:, None].expand(-1, self.head_width).flatten()
-
     @torch.no_grad()
     def fold(self) -> None:
-        self.out_proj.weight.data = self.out_proj.weight * self._gain()
+        self.out_proj.weight.data = self.out_proj.weight * self.c_attn.repeat_interleave(self.head_width)
         self._is_folded = True
 
-    def project_out(self, attended: Tensor) -> Tensor:
-        return self.out_proj(attended.flatten(1), None if self._is_folded else self._gain())
+    def project_out(self, attended: Tensor) -> Branch:
+        return self.out_proj.branch(attended.flatten(1), None if self._is_folded else self.c_attn)
 
 
 class SelfAttention(Attention):
@@ -86,7 +109,7 @@ class SelfAttention(Attention):
         super().__init__(size)
         self.qkv_proj = Projection(size.width, size.width, parts=3)
 
-    def forward(self, x: Tensor, attend: Callable[[Tensor], Tensor]) -> Tensor:
+    def forward(self, x: Tensor, attend: Callable[[Tensor], Tensor]) -> Branch:
         """`attend` maps [tokens, 3, heads, head width] to [tokens, heads, head width]."""
         return self.project_out(attend(self.qkv_proj(x).unflatten(1, (3, self.heads, self.head_width))))
 
@@ -97,11 +120,13 @@ class Dropping(nn.Module):
     dropout = 0.0
 
     def add_and_norm(
-        self, branch: Tensor, stream: Tensor | None, inner: nn.LayerNorm | None, outer: nn.LayerNorm
+        self, branch: Branch, stream: Tensor | None, inner: nn.LayerNorm | None, outer: nn.LayerNorm
     ) -> tuple[Tensor, Tensor]:
         inner_affine = None if inner is None else (inner.weight, inner.bias)
         dropout = self.dropout if self.training else 0.0
-        return residual_norm(branch, stream, inner_affine, (outer.weight, outer.bias), dropout)
+        return residual_norm(
+            branch.rows, stream, inner_affine, (outer.weight, outer.bias), dropout, branch_bias=branch.bias
+        )
 
 
 class Layer(Dropping):
@@ -118,11 +143,14 @@ class Layer(Dropping):
         self.ffn_layernorm = nn.LayerNorm(4 * width)
         self.fc2 = Projection(4 * width, width)
 
-    def feed_forward(self, x: Tensor) -> Tensor:
+    def feed_forward(self, x: Tensor) -> Branch:
         norm = self.ffn_layernorm
-        return self.fc2(gelu_norm(self.fc1(x, add_bias=False), self.fc1.bias, norm.weight, norm.bias))
+        rows, bias = self.fc2.branch(gelu_norm(self.fc1(x, add_bias=False), self.fc1.bias, norm.weight, norm.bias))
+        if bias is not None and self.training:
+            bias = bias.clone()  # The next layer adds it, by when ZeRO-3 has released this one's parameters.
+        return Branch(rows, bias)
 
-    def run(self, compute: Callable[..., tuple[Tensor, Tensor]], *inputs: Any) -> tuple[Tensor, Tensor]:
+    def run(self, compute: Callable[..., tuple[Branch, Tensor]], *inputs: Any) -> tuple[Branch, Tensor]:
         if self.recompute and torch.is_grad_enabled():
             return checkpoint(compute, *inputs, use_reentrant=False)
         return compute(*inputs)
@@ -133,7 +161,7 @@ class FinalNorm(Dropping):
         super().__init__()
         self.layer_norm = nn.LayerNorm(width)
 
-    def forward(self, branch: Tensor, stream: Tensor) -> Tensor:
+    def forward(self, branch: Branch, stream: Tensor) -> Tensor:
         return self.add_and_norm(branch, stream, None, self.layer_norm)[1]
 
 
@@ -142,7 +170,8 @@ class Positions(nn.Module):
 
     def __init__(self, size: Architecture) -> None:
         super().__init__()
-        self.heads, self.scale = size.heads, size.scale
+        self.heads = size.heads
+        self.scale = size.scale
         self.embed_positions = nn.Embedding(TEXT_POSITIONS, size.width)
         self.embed_image_positions = nn.Embedding(MAX_GRID**2 + 1, size.width)
         self.pos_ln = nn.LayerNorm(size.width)
@@ -156,10 +185,9 @@ class Positions(nn.Module):
 
     def absolute_bias(self, queries: Tensor, keys: Tensor) -> Tensor:
         """[heads, queries, keys], from projected positions."""
-        by_head = (self.heads, -1)
-        return (queries * self.scale).unflatten(1, by_head).transpose(0, 1) @ keys.unflatten(1, by_head).permute(
-            1, 2, 0
-        )
+        queries = (queries * self.scale).unflatten(1, (self.heads, -1))
+        keys = keys.unflatten(1, (self.heads, -1))
+        return queries.transpose(0, 1) @ keys.permute(1, 2, 0)
 
 
 def pad_rows(table: Tensor, count: int) -> Tensor:

@@ -1,6 +1,7 @@
 """OFA on packed batches."""
 
 from collections.abc import Iterator
+from math import ceil
 from typing import TypeVar
 
 import torch
@@ -12,6 +13,7 @@ from mi_fast.kernels.linear import linear
 from mi_fast.kernels.packed_weights import PackedWeights
 from mi_fast.kernels.segments import Segments, packed_slots
 from mi_fast.kernels.smoothed_loss import smoothed_loss
+from mi_fast.kernels.tied_embedding import tied_embedding
 from mi_fast.model.architecture import Settings
 from mi_fast.model.cross_attention import cross_context
 from mi_fast.model.decoder import Decoder, DecoderLayer, Space
@@ -29,10 +31,12 @@ VOCABULARY_ALIGNMENT = 64  # Matrix products are much faster on aligned sizes. T
 class OFA(nn.Module):
     def __init__(self, settings: Settings, vocabulary_size: int) -> None:
         super().__init__()
-        size = self.size = settings.architecture
-        self.code_grid, self.vocabulary_size = settings.code_grid, vocabulary_size
+        size = settings.architecture
+        self.size = size
+        self.code_grid = settings.code_grid
+        self.vocabulary_size = vocabulary_size
         self.absorbed_queries = size.head_width  # The most for which absorbed cross-attention is cheaper.
-        rows = -(-vocabulary_size // VOCABULARY_ALIGNMENT) * VOCABULARY_ALIGNMENT
+        rows = ceil(vocabulary_size / VOCABULARY_ALIGNMENT) * VOCABULARY_ALIGNMENT
         self.embed_tokens = nn.Parameter(torch.empty(rows, size.width))
         self.resnet = ResNet(size.resnet_blocks, size.resnet_width)
         self.encoder = Encoder(size, self.resnet.channels)
@@ -76,14 +80,19 @@ class OFA(nn.Module):
 
     def teacher_force(self, memory: Memory, targets: Targets) -> Tensor:
         """The decoder's last states, [target tokens, width]."""
+        return self._decode(memory, targets, self.embed(targets.ids))
+
+    def _decode(self, memory: Memory, targets: Targets, words: Tensor) -> Tensor:
         side = bias_side(targets.longest, targets.ids.device)
-        space, positions = Space(side), targets.positions
+        space = Space(side)
+        positions = targets.positions
         segments = Segments(targets.starts, None, targets.longest)
         is_code: Tensor | bool = False
         if targets.is_image is not None:
             space = Space(side, side, self.code_grid)
             segments = Segments(targets.starts, targets.is_image.int() * side, targets.longest)
-            is_code = targets.is_image[packed_slots(segments, len(positions))[0] // targets.longest]
+            slots, _ = packed_slots(segments, len(positions))
+            is_code = targets.is_image[slots // targets.longest]
             positions = positions + is_code.int() * side
         absolute, cross_bias = self.decoder.positions(space, memory.positions)
 
@@ -91,7 +100,7 @@ class OFA(nn.Module):
             return self_attention(qkv, layer.bias(absolute, space), segments, self.size.scale, causal=True)
 
         context = cross_context(memory, cross_bias, positions, segments, self.absorbed_queries)
-        return self.decoder(self.embed(targets.ids), is_code, attend, context)
+        return self.decoder(words, is_code, attend, context)
 
     def forward(self, batch: Batch, label_smoothing: float) -> Tensor:
         """The loss, summed over the target tokens."""
@@ -99,5 +108,9 @@ class OFA(nn.Module):
             features = self.resnet(batch.images)
         else:
             features = self.embed_tokens.new_zeros(0, 0, self.resnet.channels)
-        hidden = self.teacher_force(self.encode(features, batch.prompts), batch.targets)
-        return smoothed_loss(self.logits(hidden), batch.targets.labels, self.vocabulary_size, label_smoothing)
+        ids = batch.prompts.ids, batch.targets.ids
+        words, output_weights = tied_embedding(self.embed_tokens, torch.cat(ids))
+        prompt_words, target_words = words.split([len(part) for part in ids])
+        memory = self.encoder(prompt_words, features, batch.prompts)
+        logits = linear(self._decode(memory, batch.targets, target_words), output_weights)
+        return smoothed_loss(logits, batch.targets.labels, self.vocabulary_size, label_smoothing)

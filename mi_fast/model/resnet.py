@@ -1,24 +1,23 @@
 """The bottleneck ResNet that turns a picture into patches: a stem and three stages, stride 16, channels last."""
 
-from typing import Any
+from collections.abc import Callable, Mapping
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
+from mi_fast.kernels.bottlenecks import Block, Unit, bottlenecks
+from mi_fast.kernels.checks import at_least_fp32
 from mi_fast.kernels.conv_epilogue import conv_epilogue
 from mi_fast.kernels.convolution import convolution
 from mi_fast.kernels.packed_weights import PackedWeights
+from mi_fast.kernels.pool_epilogue import pool_epilogue
+from mi_fast.kernels.scale_weights import reference as scale_plainly
+from mi_fast.kernels.scale_weights import scale_weights
 
 EPS = 1e-5
 MOMENTUM = 0.1
-
-Affines = dict["ConvNorm", tuple[Tensor | None, Tensor]] | None  # Each frozen BatchNorm's scale and shift.
-
-
-def _widened(tensor: Tensor) -> Tensor:
-    return tensor.to(torch.promote_types(tensor.dtype, torch.float32))
 
 
 class ConvNorm(nn.Module):
@@ -29,7 +28,8 @@ class ConvNorm(nn.Module):
 
     def __init__(self, inputs: int, outputs: int, side: int, stride: int = 1) -> None:
         super().__init__()
-        self.stride, self.momentum = stride, MOMENTUM
+        self.stride = stride
+        self.momentum = MOMENTUM
         # Contiguous in this order, because DeepSpeed cannot flatten a channels-last parameter.
         self.kernel = nn.Parameter(torch.empty(outputs, side, side, inputs))
         self.weight = nn.Parameter(torch.empty(outputs))
@@ -38,22 +38,19 @@ class ConvNorm(nn.Module):
         self.register_buffer("running_var", torch.empty(outputs))
         self.packed: PackedWeights | None = None  # Takes the place of `kernel` in inference on a CPU.
 
-    def shift(self, affines: Affines) -> Tensor:
-        return affines[self][1] if affines else self.bias
-
-    def forward(
-        self, x: Tensor, affines: Affines, shift: Tensor | None = None, residual: Tensor | None = None
-    ) -> Tensor:
-        """With a `shift`, the sum with it and the residual goes through a ReLU. Without, nothing is added."""
-        if affines is not None:
-            scale, _ = affines[self]
-            kernel = self.kernel if scale is None else self.kernel * scale[:, None, None, None]
-            return convolution(x, self.packed or kernel, self.stride, shift, residual)
-        weight = _widened(self.weight)
-        statistics = self.running_mean, self.running_var
-        x = convolution(x, self.kernel, self.stride)
-        x = F.batch_norm(x, *statistics, weight, torch.zeros_like(weight), True, self.momentum, EPS)
-        return x if shift is None else conv_epilogue(x, shift, residual)
+    def with_live_statistics(self, x: Tensor) -> Tensor:
+        """Normalises by the batch and updates the stored statistics. The caller's epilogue adds `bias`."""
+        weight = self.weight.to(at_least_fp32(self.weight.dtype))
+        return F.batch_norm(
+            convolution(x, self.kernel, self.stride),
+            self.running_mean,
+            self.running_var,
+            weight,
+            torch.zeros_like(weight),
+            training=True,
+            momentum=self.momentum,
+            eps=EPS,
+        )
 
 
 class Bottleneck(nn.Module):
@@ -64,15 +61,23 @@ class Bottleneck(nn.Module):
         self.unit3 = ConvNorm(width, 4 * width, 1)
         self.downsample = ConvNorm(inputs, 4 * width, 1, stride) if inputs != 4 * width else None
 
-    def forward(self, x: Tensor, affines: Affines) -> Tensor:
+    def folded(self, units: Mapping[ConvNorm, Unit]) -> Block:
+        widen = units[self.unit3]
+        shortcut = None
+        if self.downsample is not None:
+            shortcut, shortcut_shift = units[self.downsample]
+            widen = Unit(widen.kernel, widen.shift + shortcut_shift)
+        return Block(units[self.unit1], units[self.unit2], widen, shortcut, self.unit2.stride)
+
+    def with_live_statistics(self, x: Tensor) -> Tensor:
         branch = x
         for unit in (self.unit1, self.unit2):
-            branch = unit(branch, affines, unit.shift(affines))
-        shift = self.unit3.shift(affines)
+            branch = conv_epilogue(unit.with_live_statistics(branch), unit.bias)
+        shift: Tensor = self.unit3.bias
         if self.downsample is not None:
-            x = self.downsample(x, affines)
-            shift = shift + self.downsample.shift(affines)
-        return self.unit3(branch, affines, shift, residual=x)
+            x = self.downsample.with_live_statistics(x)
+            shift = shift + self.downsample.bias
+        return conv_epilogue(self.unit3.with_live_statistics(branch), shift, residual=x)
 
 
 class ResNet(nn.Module):
@@ -80,21 +85,27 @@ class ResNet(nn.Module):
 
     def __init__(self, blocks: tuple[int, int, int], width: int) -> None:
         super().__init__()
-        self.live_statistics = self.recompute = self._is_folded = False
+        self.live_statistics = False
+        self.recompute = False
+        self._is_folded = False
         self.unit1 = ConvNorm(3, width, 7, 2)
         self.stages = nn.ModuleList()
         self.channels = width
         for level, count in enumerate(blocks):
             stage = nn.ModuleList()
+            stage_width = width * 2**level
             for index in range(count):
-                stage.append(Bottleneck(self.channels, width << level, 2 if level and not index else 1))
-                self.channels = 4 * width << level
+                stride = 2 if level > 0 and index == 0 else 1
+                stage.append(Bottleneck(self.channels, stage_width, stride))
+                self.channels = 4 * stage_width
             self.stages.append(stage)
         self.units = [module for module in self.modules() if isinstance(module, ConvNorm)]
+        self._blocks = [module for module in self.modules() if isinstance(module, Bottleneck)]
 
-    def _affines(self) -> dict[ConvNorm, tuple[Any, Tensor]]:
+    def _folded_units(self, scale_kernels: Callable[..., list[Tensor]] = scale_weights) -> dict[ConvNorm, Unit]:
+        """Each convolution with its BatchNorm's stored statistics folded in."""
         if self._is_folded:
-            return {unit: (None, unit.bias) for unit in self.units}
+            return {unit: Unit(unit.packed or unit.kernel, unit.bias) for unit in self.units}
         # For all units at once: one by one it would be a thousand tiny kernels.
         weight, bias, mean, variance = (
             torch.cat([getattr(unit, name) for unit in self.units])
@@ -103,13 +114,19 @@ class ResNet(nn.Module):
         scale = (weight * torch.rsqrt(variance + EPS)).to(weight.dtype)
         shift = (bias - mean * scale).to(weight.dtype)
         sizes = [len(unit.running_mean) for unit in self.units]
-        return dict(zip(self.units, zip(scale.split(sizes), shift.split(sizes))))
+        kernels = scale_kernels([unit.kernel.flatten(1) for unit in self.units], scale.split(sizes))
+        return {
+            unit: Unit(kernel.view_as(unit.kernel), unit_shift)
+            for unit, kernel, unit_shift in zip(self.units, kernels, shift.split(sizes))
+        }
 
     @torch.no_grad()
     def fold(self) -> None:
         """Folds BatchNorm in for good. The weights then serve inference only."""
-        for unit, (scale, shift) in self._affines().items():
-            unit.kernel.data, unit.bias.data = unit.kernel * scale[:, None, None, None], shift.clone()
+        # The weights are still on the host, whichever device and back end will run them.
+        for unit, (kernel, shift) in self._folded_units(scale_plainly).items():
+            unit.kernel.data = kernel
+            unit.bias.data = shift.clone()
         self._is_folded = True
 
     @torch.no_grad()
@@ -117,23 +134,36 @@ class ResNet(nn.Module):
         """Sets the stored statistics to those of `images`."""
         for unit in self.units:
             unit.momentum = 1.0
-        self._run(images, None)
+        self._with_live_statistics(self._pixels(images))
         for unit in self.units:
             unit.momentum = MOMENTUM
 
     def forward(self, images: Tensor) -> Tensor:
         """uint8 [images, side, side, 3], or floats in [-1, 1] of that shape, to [images, patches, channels]."""
-        return self._run(images, None if self.training and self.live_statistics else self._affines())
+        x = self._pixels(images)
+        is_live = self.training and self.live_statistics
+        x = self._with_live_statistics(x) if is_live else self._with_stored_statistics(x)
+        return x.permute(0, 2, 3, 1).flatten(1, 2)
 
-    def _run(self, images: Tensor, affines: Affines) -> Tensor:
+    def _pixels(self, images: Tensor) -> Tensor:
         if images.dtype == torch.uint8:
             images = images / 127.5 - 1
-        x = self.unit1(images.to(self.unit1.kernel.dtype).permute(0, 3, 1, 2), affines)
-        # The maximum commutes with the shift and ReLU.
-        x = conv_epilogue(F.max_pool2d(x, 3, 2, 1), self.unit1.shift(affines), None)
-        # Running a block again would update live statistics twice.
-        recompute = self.recompute and affines is not None and torch.is_grad_enabled()
-        for stage in self.stages:
-            for block in stage.children():
-                x = checkpoint(block, x, affines, use_reentrant=False) if recompute else block(x, affines)
-        return x.permute(0, 2, 3, 1).flatten(1, 2)
+        return images.to(self.unit1.kernel.dtype).permute(0, 3, 1, 2)
+
+    def _with_live_statistics(self, x: Tensor) -> Tensor:
+        """Never recomputed: running a block again would update its statistics twice."""
+        x = pool_epilogue(self.unit1.with_live_statistics(x), self.unit1.bias)
+        for block in self._blocks:
+            x = block.with_live_statistics(x)
+        return x
+
+    def _with_stored_statistics(self, x: Tensor) -> Tensor:
+        units = self._folded_units()
+        stem = units[self.unit1]
+        x = pool_epilogue(convolution(x, stem.kernel, self.unit1.stride), stem.shift)
+        blocks = [block.folded(units) for block in self._blocks]
+        if not (self.recompute and torch.is_grad_enabled()):
+            return bottlenecks(x, blocks)
+        for block in blocks:
+            x = checkpoint(bottlenecks, x, [block], use_reentrant=False)
+        return x

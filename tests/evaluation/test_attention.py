@@ -33,7 +33,7 @@ def plain_attention(model, features, ids):
         scores = torch.einsum("ihd,jhd->hij", q, k) / (2 * q.shape[-1]) ** 0.5
         weights = (scores + layer.bias(absolute, GRID)[:, : len(x), : len(x)]).softmax(-1)
         measured.append(weights[:, GRID**2 :, : GRID**2].mean(1))
-        x = x + layer.attn_ln(attention.project_out(torch.einsum("hij,jhd->ihd", weights, v)))
+        x = x + layer.attn_ln(attention.project_out(torch.einsum("hij,jhd->ihd", weights, v)).rows)
         x = x + layer.fc2(layer.ffn_layernorm(F.gelu(layer.fc1(layer.final_layer_norm(x)))))
     return torch.stack(measured)
 

@@ -23,7 +23,10 @@ def naive(branch, weight, bias, *rest, mask=1):
 
 @each_case("residual_norm")
 def test_reference_matches_the_formula(case):
-    assert_reference_matches(case, naive)
+    def with_bias(branch, *rest):
+        return naive(branch + rest[-1], *rest[:-1])
+
+    assert_reference_matches(case, with_bias if "biased" in case.label else naive)
 
 
 def test_dropout_drops_its_share_independently(device, mode):

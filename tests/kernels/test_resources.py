@@ -20,12 +20,17 @@ def sized(n):
         cases.self_attention_case([n, 0] * n, 16, 64, offsets=[0, 576] * n),
         cases.cross_attention_case([n] * n, [n] * n, 16, 64, n),
         cases.tree_attention_case([n] * n, n, 16, 64),
+        cases.absorbed_attention_case([n] * n, 576 + 64 * n, 16, 64, padding=n),
+        cases.pool_epilogue_case(n, 64, n, n),
+        cases.bottlenecks_case(n, 256, 128, n, stride=2),
+        cases.scale_weights_case([(n + 1, 576)] * 2),
         cases.gelu_norm_case(n, 4096),
         cases.residual_norm_case(n, 1024, dropout=0.1),
         cases.conv_epilogue_case(n, 1024, n, residual=True),
         cases.position_bias_case(16, 576 + 64 * n, 24),
         cases.smoothed_loss_case(n, cases.OFA_VOCABULARY, 0.1),
         cases.option_logprobs_case(n, n, cases.OFA_VOCABULARY, 1024),
+        cases.adamw_update_case(64 * n),
     ]
 
 def compilations(n):

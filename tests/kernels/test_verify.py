@@ -11,13 +11,18 @@ from tests.kernels.helpers import each_case
 ONE_CASE_PER_OP = [
     cases.self_attention_case([20, 3], 2, 48, offsets=[5, 0], padding=2),
     cases.cross_attention_case([4, 2], [9, 20], 2, 32, 3),
+    cases.absorbed_attention_case([3, 1], 20, 2, 16, padding=1),
     cases.tree_attention_case([3, 1, 2], 5, 2, 32),
+    cases.pool_epilogue_case(2, 8, 5, 4),
+    cases.bottlenecks_case(2, 8, 8, 5, stride=2),
+    cases.scale_weights_case([(5, 3, 8), (4, 20), (4, 20)]),
     cases.gelu_norm_case(5, 48),
     cases.residual_norm_case(5, 48),
     cases.conv_epilogue_case(2, 8, 3, residual=True),
     cases.position_bias_case(2, 12, 2),
     cases.smoothed_loss_case(4, 70, 0.1),
     cases.option_logprobs_case(3, 5, 70, 32),
+    cases.adamw_update_case(70),
 ]
 each_op = pytest.mark.parametrize("case", ONE_CASE_PER_OP, ids=lambda case: case.op)
 
@@ -90,5 +95,6 @@ def test_verify_reports_each_op_by_its_worst_case(device, monkeypatch):
 
 
 def test_every_kernel_has_cases():
-    for group in (cases.awkward_cases(), cases.ofa_large_cases(), ONE_CASE_PER_OP):
+    of_a_model = cases.model_cases(width=32, heads=2, resnet_width=8, grid=2, vocabulary_size=70, samples=2)
+    for group in (cases.awkward_cases(), cases.ofa_large_cases(), of_a_model, ONE_CASE_PER_OP):
         assert {case.op for case in group} == backend.IMPLEMENTED["triton"]
