@@ -8,6 +8,7 @@ import torch
 import mi_fast
 from mi_fast.data.packing import Example
 from mi_fast.kernels import backend
+from mi_fast.kernels.smoothed_loss import smoothed_loss
 from mi_fast.model.sources import read_model
 from tests.support import make_batch, read_jsonl
 
@@ -34,6 +35,12 @@ def test_inference_in_16_bits_follows_fp32(precision, tuned, squares):
     same = [(one, other) for one, other in zip(rounded, exact) if one["prediction"] == other["prediction"]]
     assert len(same) >= 0.9 * len(rows)  # A near tie may fall either way.
     assert [one["logprob"] for one, _ in same] == pytest.approx([other["logprob"] for _, other in same], abs=0.15)
+
+
+def test_the_loss_of_bf16_logits_is_computed_in_fp32():
+    logits = (4 * torch.randn(3, 1000, generator=torch.Generator().manual_seed(0))).bfloat16()
+    rounded, exact = (smoothed_loss(each, torch.tensor([0, 5, 999]), 1000, 0.1) for each in (logits, logits.double()))
+    assert rounded.item() == pytest.approx(exact.item(), rel=1e-6)
 
 
 @pytest.fixture

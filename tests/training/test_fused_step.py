@@ -4,13 +4,14 @@ import json
 
 import pytest
 import torch
+from safetensors.torch import load_file
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from mi_fast.kernels import adamw_update
 from mi_fast.runtime.errors import UserError
 from mi_fast.training import internals, preparation
-from tests.support import largest_difference, quick_train, weights_of
+from tests.support import largest_difference, quick_train, read_jsonl, weights_of
 
 KEYS = {"steps": 2, "dropout": 0, "eps": 1e-3, "bins": None, "bpe_size": None}
 
@@ -101,3 +102,15 @@ def test_a_private_name_that_is_gone_stops_the_run_and_is_named(name, squares, s
     monkeypatch.setattr(deepspeed, "initialize", initialize_as_a_later_release)
     with pytest.raises(UserError, match=rf"deepspeed [\d.]+ has no DeepSpeedZeroOptimizer.{name}, which training"):
         quick_train(squares, tmp_path, model=str(start), **KEYS)
+
+
+@pytest.mark.parametrize("ds_config", ["zero0", "zero2"])
+@pytest.mark.parametrize("clip_norm", [0, 1000])
+def test_a_gradient_within_the_limit_or_without_one_is_left_whole(clip_norm, ds_config, squares, start, tmp_path):
+    keys = KEYS | {"steps": 1, "clip_norm": clip_norm, "precision": "fp32"}
+    quick_train(squares, tmp_path, ds_config, model=str(start), **keys)
+    norm = read_jsonl(tmp_path / "metrics.jsonl")[0]["grad_norm"]
+    stored = load_file(tmp_path / "checkpoints/step-00000001/optimizer.safetensors")
+    mean = torch.cat([moment.flatten() for name, moment in stored.items() if name.startswith("exp_avg/")])
+    assert 2 < norm < 500
+    assert mean.double().norm().item() == pytest.approx((1 - 0.9) * norm, rel=1e-4)

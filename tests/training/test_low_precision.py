@@ -5,9 +5,10 @@ import subprocess
 
 import pytest
 import torch
+from safetensors.torch import load_file
 
 from tests.processes import deepspeed_command, environment
-from tests.support import quick_train, read_jsonl, weights_of
+from tests.support import quick_train, read_jsonl, weights_of, write_jsonl
 
 # With eps far above the gradient's elements the update follows the gradient's size, which Adam would otherwise hide.
 # The rate is so low that bf16 weights alone, without fp32 masters, would hardly move.
@@ -47,10 +48,17 @@ def exact(squares, start, tmp_path_factory):
     return run
 
 
+def one_row_job(folder, start):
+    """Nothing but dropout makes one pass differ from another."""
+    data = write_jsonl(folder / "row.jsonl", [{"instruction": "Say red", "target": "red"}])
+    return KEYS | {"data": str(data), "model": str(start), "lr": 0, "dropout": 0.3, "precision": "fp32"}
+
+
 @pytest.fixture(scope="module")
-def on_two_ranks(jobs, tmp_path_factory):
+def on_two_ranks(jobs, start, tmp_path_factory):
     folder = tmp_path_factory.mktemp("two")
     listed = [keys | {"output": str(folder / name)} for name, keys in jobs.items()]
+    listed.append(one_row_job(folder, start) | {"output": str(folder / "dropout"), "batch_size": 2})
     (folder / "jobs.json").write_text(json.dumps(listed))
     command = deepspeed_command(2, "--module", "tests.training.rank_jobs", folder / "jobs.json")
     done = subprocess.run(command, env=environment(), capture_output=True, text=True, timeout=600)
@@ -89,3 +97,22 @@ def test_one_rank_steps_as_fp32_does(name, jobs, exact, start, tmp_path):
 @pytest.mark.parametrize("name", FILES)
 def test_two_ranks_step_as_fp32_does(name, on_two_ranks, exact, start):
     assert_steps_alike(on_two_ranks / name, exact, start)
+
+
+def test_each_step_and_each_rank_drops_out_differently(on_two_ranks, start, tmp_path):
+    quick_train(output=tmp_path / "run", **one_row_job(tmp_path, start) | {"batch_size": 1})
+    first, second = logged(tmp_path / "run", "loss")
+    assert first != pytest.approx(second, rel=1e-4)
+    assert first != pytest.approx(logged(on_two_ranks / "dropout", "loss")[0], rel=1e-4)
+
+
+def test_many_micro_batches_lose_nothing_in_their_sum(start, tmp_path):
+    """64 equal terms add up exactly in fp32. In bf16 each partial sum would be rounded."""
+    keys = one_row_job(tmp_path, start) | {"dropout": 0, "steps": 1, "micro_batch": 1, "precision": "bf16"}
+    moments = []
+    for count in (1, 64):
+        quick_train(output=tmp_path / str(count), **keys | {"batch_size": count})
+        stored = load_file(tmp_path / f"{count}/checkpoints/step-00000001/optimizer.safetensors")
+        moments.append(stored["exp_avg/decoder.layers.0.fc1.weight"])
+    assert moments[0].any()
+    torch.testing.assert_close(*moments, rtol=1e-5, atol=0)
