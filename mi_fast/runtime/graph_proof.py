@@ -9,13 +9,13 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from mi_fast.kernels.faults import cause_of
 from mi_fast.runtime.console import say
+from mi_fast.runtime.devices import is_out_of_memory
 from mi_fast.runtime.graphs import Graphed
 
 Result = TypeVar("Result")
 
 # As a share of a result's norm. Atomic sums come out in another order each time, and bf16 carries that on.
 TOLERANCE = 0.02
-_MOST_CALLS_BEFORE_A_REPLAY = 4
 
 
 def replay_fault(function: Callable[..., Any], *arguments: Any) -> str | None:
@@ -26,22 +26,19 @@ def replay_fault(function: Callable[..., Any], *arguments: Any) -> str | None:
         with torch.random.fork_rng([device] if device.type == "cuda" else []):
             return tree_map_only(Tensor, torch.clone, run(*arguments))
 
-    expected = with_the_same_dropout(function)
-    graphed = Graphed(function, 1)
+    graphed = Graphed(function, limit=1)
+    expected = with_the_same_dropout(graphed)  # A shape's first call is plain, and its second is a replay.
     try:
-        for _ in range(_MOST_CALLS_BEFORE_A_REPLAY):
-            found = with_the_same_dropout(graphed)
-            if graphed.count:
-                break
-        else:
-            return "was not captured"
-    except torch.OutOfMemoryError:
-        raise
+        found = with_the_same_dropout(graphed)
     except RuntimeError as error:
+        if is_out_of_memory(error):
+            raise
         return f"fails with {cause_of(error)}"
+    finally:
+        graphed.clear()
     pairs = zip(tree_leaves(found), tree_leaves(expected), strict=True)
-    error = max(_relative_error(one, other) for one, other in pairs if isinstance(other, Tensor))
-    return None if error <= TOLERANCE else f"differs from a plain pass by {error:.0%}"
+    worst = max(_relative_error(one, other) for one, other in pairs if isinstance(other, Tensor))
+    return None if worst <= TOLERANCE else f"differs from a plain pass by {worst:.0%}"
 
 
 def _relative_error(found: Tensor, expected: Tensor) -> float:
@@ -59,14 +56,13 @@ class ProvenGraphs(Graphed[Result], Generic[Result]):
 
     def __init__(self, function: Callable[..., Result], limit: int, name: str) -> None:
         super().__init__(function, limit)
-        self._plain = function
         self._name = name
         self._is_proven: bool | None = None
 
     def __call__(self, *arguments: Any) -> Result:
         if self._is_proven is None:
-            fault = replay_fault(self._plain, *arguments)
+            fault = replay_fault(self._function, *arguments)
             self._is_proven = fault is None
             if fault:
                 say(f"The CUDA graph of {self._name} {fault}, so it runs without graphs.", every_rank=True)
-        return super().__call__(*arguments) if self._is_proven else self._plain(*arguments)
+        return super().__call__(*arguments) if self._is_proven else self._function(*arguments)

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from mi_fast.kernels.adamw_update import squared_norm
 from mi_fast.model.ofa import OFA
-from mi_fast.runtime.batch import Batch
+from mi_fast.runtime.batch import Batch, Recut
 from mi_fast.runtime.devices import DTYPES
 from mi_fast.runtime.errors import UserError
 from mi_fast.runtime.ranks import Ranks
@@ -133,13 +133,21 @@ class Engine(ABC):
     def _write(self, key: str, tensors: Mapping[str, Tensor] | None) -> None:
         """The inverse of `_read`. None stands for zeros."""
 
-    def step(self, batches: Sequence[Batch], most_batches: int, tokens: int, filler: Batch) -> Tensor:
+    def step(
+        self, batches: Sequence[Batch], most_batches: int, tokens: int, filler: Batch, recut: Recut | None = None
+    ) -> Tensor:
         """One update. `tokens` counts the global batch's targets, and `most_batches` is the most that any rank has.
+
+        `recut` gives the same rows in smaller batches, for when memory runs out. ZeRO-3 cannot use it: its passes are
+        collective.
 
         Returns, on the device: the mean loss, the gradient's norm, and 1 if the step was skipped as not finite.
         """
         weight = self.ranks.count / tokens  # DeepSpeed averages the ranks.
         loss = self._backward(batches, most_batches, weight, filler)
+        return self._take_deepspeeds_step(loss, tokens)
+
+    def _take_deepspeeds_step(self, loss: Tensor, tokens: int) -> Tensor:
         if self.ranks.count > 1:
             dist.all_reduce(loss)
         if self._is_unwrapped:
@@ -162,6 +170,9 @@ class Engine(ABC):
             gradient /= clip_divisor(norm, self.config.clip_norm)
         self.engine.step()
         return float(norm), False
+
+    def release_memory(self) -> None:  # noqa: B027
+        """Frees what only makes steps faster, for other work on the device."""
 
     @property
     def loss_scale(self) -> float:

@@ -7,6 +7,7 @@ any number of micro-batches, even none.
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -14,7 +15,7 @@ from torch import Tensor, nn
 
 from mi_fast.kernels.gradients import write_gradients
 from mi_fast.model.ofa import OFA
-from mi_fast.runtime.batch import Batch
+from mi_fast.runtime.batch import Batch, Recut
 from mi_fast.runtime.console import say
 from mi_fast.runtime.graph_proof import replay_fault
 from mi_fast.runtime.graphs import Graphed
@@ -23,6 +24,7 @@ from mi_fast.training.config import TrainConfig
 from mi_fast.training.deepspeed_config import DeepSpeedPlan
 from mi_fast.training.engine import WEIGHT, Engine
 from mi_fast.training.fused_step import FusedStep
+from mi_fast.training.recovery import recovering
 
 _ALIGNMENT = 64  # Elements. Matrix products need aligned addresses.
 _COMPARED_VALUES = 1 << 22  # Of each flat, when a graph is checked. Whole copies would raise the peak of memory.
@@ -112,7 +114,7 @@ class FlatEngine(Engine):
             self._fused_step = FusedStep(
                 self.engine, self.optimizer, self._gradients, self._scaler, config.clip_norm, ranks
             )
-        self.graphs = Graphed(self._micro_step, graph_limit) if graph_limit else None
+        self.graphs = Graphed(self._micro_step, graph_limit, capture_at_once=True) if graph_limit else None
 
     def _views(self, flats: Iterable[Tensor]) -> Iterator[tuple[str, Tensor]]:
         for layout, flat in zip(self._layouts, flats):
@@ -171,16 +173,26 @@ class FlatEngine(Engine):
             else:
                 total.add_(gradient)
 
-    def _backward(self, batches: Sequence[Batch], most_batches: int, weight: float, filler: Batch) -> Tensor:
-        loss = self._accumulate(batches, weight)
-        self.engine.backward(self.engine(self._gradients))
+    def _backward(
+        self, batches: Sequence[Batch], most_batches: int, weight: float, filler: Batch, recut: Recut | None = None
+    ) -> Tensor:
+        loss = recovering(partial(self._accumulate, weight=weight), batches, recut, self.graphs)
+        if self._fused_step is None:  # That one reads `_gradients` itself.
+            self.engine.backward(self.engine(self._gradients))
         return loss
 
-    def step(self, batches: Sequence[Batch], most_batches: int, tokens: int, filler: Batch) -> Tensor:
-        if self._fused_step is None:
-            return super().step(batches, most_batches, tokens, filler)
-        loss, norm, skipped = self._fused_step(self._accumulate(batches, weight=1 / tokens))
+    def step(
+        self, batches: Sequence[Batch], most_batches: int, tokens: int, filler: Batch, recut: Recut | None = None
+    ) -> Tensor:
+        if self._fused_step is None:  # DeepSpeed averages the ranks, where the fused step adds them.
+            loss = self._backward(batches, most_batches, self.ranks.count / tokens, filler, recut)
+            return self._take_deepspeeds_step(loss, tokens)
+        loss, norm, skipped = self._fused_step(self._backward(batches, most_batches, 1 / tokens, filler, recut))
         return torch.stack([loss / tokens, norm, skipped.float()])
+
+    def release_memory(self) -> None:
+        if self.graphs:
+            self.graphs.release()
 
     def _shards(self, key: str) -> list[Tensor]:
         masters = [group["params"][0] for group in self.optimizer.param_groups]
