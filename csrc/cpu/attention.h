@@ -165,6 +165,15 @@ struct Attention {
       return op.causal ? std::min(query + 1, own.keys) : own.keys;
     }
 
+    const T* bias_of(const Segment& own, Index head, Index query) const {
+      return op.bias + (head * op.bias_height + op.bias_row(own, query)) * op.bias_width + own.offset;
+    }
+
+    template <typename Value>
+    Region rows_of(Heads<Value> source, Index first, Index count, Index head) const {
+      return {source.at(first, head), count, source.token_stride, op.width};
+    }
+
     Left as_left(const Buffer<T>& buffer) const {
       return {reinterpret_cast<const Word*>(buffer.data()), stride / PER_WORD<T>, 1};
     }
@@ -173,12 +182,10 @@ struct Attention {
     template <typename Out>
     float exponentiate(float* products, const Segment& own, Index head, Index query, Index columns, Out* out) const {
       const Index visible = visible_keys(own, query);
-      const T* bias = op.bias + (head * op.bias_height + op.bias_row(own, query)) * op.bias_width + own.offset;
-      const Index ahead = TILE_ROWS * op.bias_width;
+      const T* bias = bias_of(own, head, query);
       const float scale = op.scale;
       Floats largest = broadcast(-INFINITY);
       for_each_vector(visible, [&](Index at, auto count) {
-        __builtin_prefetch(bias + ahead + at, 0, 2);
         const Floats score = first_lanes(load(products + at) * scale + load(bias + at, count), count, -INFINITY);
         store(products + at, score);
         largest = maximum(largest, score);
@@ -217,14 +224,19 @@ struct Attention {
         const Index rows = std::min(end - query, FORWARD_BLOCK_QUERIES);
         const Index columns = this->visible_keys(own, query + rows - 1);
         const Left queries = this->copy_rows(this->queries, op.q, own.first_query + query, rows, head);
-        multiply<T>(queries, keys, rows, columns, this->width_steps, {this->scores.data(), stride, false});
+        multiply<T>(queries, keys, rows, columns, this->width_steps, {this->scores.data(), stride, false},
+                    Region(this->bias_of(own, head, query), rows, op.bias_width, columns));
         float factors[FORWARD_BLOCK_QUERIES];
         for (Index row = 0; row < rows; ++row) {
           T* weights = this->weights.data() + row * stride;
           factors[row] = this->exponentiate(this->scores.data() + row * stride, own, head, query + row, columns, weights);
         }
         const Sums sums{this->sums.data(), this->padded_width, false};
-        multiply<T>(this->as_left(this->weights), values, rows, op.width, words_for<T>(columns), sums);
+        multiply<T>(this->as_left(this->weights), values, rows, op.width, words_for<T>(columns), sums,
+                    this->rows_of(out, own.first_query + query, rows, head),
+                    this->rows_of(op.q, own.first_query + query + rows, rows, head),
+                    this->rows_of(op.k, own.first_key + query, rows, head + 1),
+                    this->rows_of(op.v, own.first_key + query, rows, head + 1));
         for (Index row = 0; row < rows; ++row)
           convert(sums.values + row * sums.row_stride, out.at(own.first_query + query + row, head), op.width,
                   factors[row]);

@@ -2,7 +2,7 @@
 // A linear layer's input is the case of a window of one pixel.
 #pragma once
 
-#include "vectors.h"
+#include "prefetch.h"
 
 namespace mi_fast::cpu {
 
@@ -18,6 +18,15 @@ struct Patches {
   Index depth() const { return side * side * channels; }
   bool is_plain_matrix() const { return side == 1 && stride == 1; }
 
+  // Roughly the pixels that `count` rows from `index` on read. Of a plain matrix, exactly those columns.
+  Region region(Index index, Index count, Index first, Index end) const {
+    count = std::min(count, rows() - index);
+    if (count <= 0) return {};
+    if (is_plain_matrix()) return {pixels + index * channels + first, count, channels, end - first};
+    const Index pixels_per_row = stride * stride;
+    return {pixels + (index * pixels_per_row + side / 2 * width) * channels, count * pixels_per_row * channels};
+  }
+
   // The row's values from `first` to `end`. They are put together in `scratch`, at the same indices, where the row
   // does not lie in one piece. Returns the row's start.
   const T* row(Index index, Index first, Index end, T* scratch) const {
@@ -28,6 +37,12 @@ struct Patches {
     if (side == 1) return image + (top * width + left) * channels;
 
     const Index line_size = side * channels;
+    const bool is_inside = left >= 0 && top >= 0 && left + side <= width && top + side <= height;
+    if (is_inside && end - first == depth()) {
+      for (Index line = 0; line < side; ++line)
+        copy(image + ((top + line) * width + left) * channels, line_size, scratch + line * line_size);
+      return scratch;
+    }
     for (Index line = first / line_size; line * line_size < end; ++line) {
       // Within this line of the window: what is wanted, and the part of that which lies inside the image.
       const Index from = std::max<Index>(first - line * line_size, 0);
@@ -37,9 +52,8 @@ struct Patches {
       const Index inside_to = y < 0 || y >= height ? inside_from : std::clamp((width - left) * channels, from, to);
       T* target = scratch + line * line_size;
       std::fill(target + from, target + inside_from, T{});
-      if (inside_from < inside_to)
-        std::copy_n(image + ((y * width + left) * channels + inside_from), inside_to - inside_from,
-                    target + inside_from);
+      const Index source = (y * width + left) * channels + inside_from;
+      if (inside_from < inside_to) copy(image + source, inside_to - inside_from, target + inside_from);
       std::fill(target + inside_to, target + to, T{});
     }
     return scratch;

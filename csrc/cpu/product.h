@@ -14,6 +14,8 @@ constexpr Index ROW_BLOCK_BYTES = 384 << 10;
 constexpr Index LEAST_BLOCK_ROWS = 8 * TILE_ROWS;
 constexpr Index MOST_BLOCK_ROWS = 40 * TILE_ROWS;
 constexpr Index CHUNK_STEPS = 384;
+constexpr Index PANELS_BEFORE_NEXT_ROWS = 4;  // Fetched any earlier, the next block would only crowd the cache.
+constexpr Index TASKS_PER_THREAD = 24;
 constexpr float INT8_INPUT_LEVELS = 255;
 
 // weights: [outputs, depth].
@@ -90,13 +92,17 @@ struct Product {
     const Index panels = ceil_div(outputs, TILE_COLUMNS);
     const auto first_row_of = [&](Index block) { return std::min(tiles * block / blocks * TILE_ROWS, rows); };
 
-    in_parallel(blocks * panels, threads, [&](int, Index first, Index end) {
+    // A task is a block of rows times a few panels: enough of them to share out, and each worth handing out.
+    const Index groups = std::min(ceil_div(TASKS_PER_THREAD * threads, blocks), panels);
+    Tasks tasks(blocks * groups, threads);
+    tasks.start([&](int thread) {
       Block block(*this, ceil_div(tiles, blocks) * TILE_ROWS);
-      for (Index task = first; task < end; ++task) {
-        const Index panel = task % panels;
-        if (task == first || panel == 0) block.load_rows(first_row_of(task / panels), first_row_of(task / panels + 1));
-        block.multiply_panel(panel * TILE_COLUMNS);
-      }
+      tasks.each(thread, [&](Index task) {
+        const Index group = task % groups;
+        block.load_rows(first_row_of(task / groups), first_row_of(task / groups + 1));
+        for (Index panel = panels * group / groups; panel < panels * (group + 1) / groups; ++panel)
+          block.multiply_panel(panel * TILE_COLUMNS);
+      });
     });
   }
 
@@ -114,8 +120,10 @@ struct Product {
     void load_rows(Index first, Index end) {
       const Patches<T>& input = product_.input;
       const Index depth = input.depth(), steps = product_.weights.depth;
+      if (first == first_row_ && end - first == rows_) return;
       first_row_ = first;
       rows_ = end - first;
+      next_rows_ = input.region(end, rows_, 0, depth);
       left_ = {in_place_ ? reinterpret_cast<const Word*>(input.pixels + first * depth) : copies_.data(), steps, 1};
       if (in_place_) return;
       for (Index row = 0; row < rows_; ++row) {
@@ -135,18 +143,25 @@ struct Product {
     void multiply_panel(Index column) {
       const Panels& weights = product_.weights;
       const Index columns = std::min<Index>(product_.outputs - column, TILE_COLUMNS);
+      const Index panels_left = ceil_div(product_.outputs - column, TILE_COLUMNS);
+      const Index tiles = ceil_div(rows_, TILE_ROWS);
       const Index chunk = ceil_div(weights.depth, ceil_div(weights.depth, CHUNK_STEPS));
       for (Index step = 0; step < weights.depth; step += chunk) {
         const Index steps = std::min(weights.depth - step, chunk);
         const bool is_last = step + steps == weights.depth;
         const Right right = weights.right(column, step);
-        for (Index row = 0; row < rows_; row += TILE_ROWS) {
+        const bool wraps = is_last && panels_left == 1;
+        const Word* next_weights = wraps ? weights.words : right.words + steps * TILE_COLUMNS;
+        for (Index tile = 0; tile < tiles; ++tile) {
+          const Index row = tile * TILE_ROWS;
           const Index rows = std::min<Index>(rows_ - row, TILE_ROWS);
-          // The next chunk follows this one in memory, and the first tiles each fetch a part of it.
-          const Index part = std::min<Index>(row / TILE_ROWS, TILE_VECTORS - 1);
-          const Word* upcoming = right.words + steps * (TILE_COLUMNS + part * LANES);
+          Upcoming upcoming;
+          if (is_last && tile + 1 < tiles) take_outputs(upcoming, row + TILE_ROWS, column);
+          if (is_last && tile + 1 == tiles) take_outputs(upcoming, wraps ? rows_ : 0, wraps ? 0 : column + columns);
+          upcoming.run_stride = std::min<Index>(ceil_div(TILE_COLUMNS * sizeof(Word), tiles), CACHE_LINE);
+          upcoming.run = reinterpret_cast<const char*>(next_weights) + tile * steps * upcoming.run_stride;
+          if (panels_left <= PANELS_BEFORE_NEXT_ROWS) upcoming.take(next_rows_, panels_left * tiles - tile);
           const Sums sums{sums_.data() + (chunk == weights.depth ? 0 : row * TILE_COLUMNS), TILE_COLUMNS, step > 0};
-          if (is_last) fetch_outputs(row, rows, column);
           multiply_tile<Weight>(left_.from(row, step), right, rows, columns, steps, sums, upcoming);
           if (is_last) finish(sums.values, row, rows, column, columns);
         }
@@ -156,13 +171,10 @@ struct Product {
    private:
     Index place(Index row, Index column) const { return (first_row_ + row) * product_.outputs + column; }
 
-    // They arrive while the tile is multiplied.
-    void fetch_outputs(Index first, Index rows, Index column) const {
-      for (Index row = first; row < first + rows; ++row)
-        for (Index at = 0; at < TILE_COLUMNS; at += CACHE_LINE / sizeof(Out)) {
-          __builtin_prefetch(product_.out + place(row, column + at), 1);
-          if (product_.residual) __builtin_prefetch(product_.residual + place(row, column + at));
-        }
+    void take_outputs(Upcoming& upcoming, Index row, Index column) const {
+      const Index corner = place(row, column);
+      if (product_.residual) upcoming.take({product_.residual + corner, TILE_ROWS, product_.outputs, TILE_COLUMNS});
+      upcoming.take({product_.out + corner, TILE_ROWS, product_.outputs, TILE_COLUMNS});
     }
 
     void finish(const float* sums, Index first, Index rows, Index column, Index columns) const {
@@ -193,6 +205,7 @@ struct Product {
     Buffer<RowRange> ranges_;
     Buffer<float> sums_;
     Left left_{};
+    Region next_rows_;
     Index first_row_ = 0, rows_ = 0;
   };
 };

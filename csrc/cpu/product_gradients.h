@@ -11,7 +11,7 @@ namespace mi_fast::cpu {
 
 // A block of the result and a chunk of both operands share the second-level cache.
 constexpr Index GRADIENT_BLOCK_OUTPUTS = 64 * TILE_ROWS;
-constexpr Index GRADIENT_BLOCK_COLUMNS = 384;
+constexpr Index GRADIENT_BLOCK_COLUMNS = 256;
 constexpr Index GRADIENT_CHUNK_STEPS = 96;
 
 // out[output, column] = sum over rows of upstream[row, output] * input[row, column].
@@ -44,9 +44,10 @@ struct WeightGradient {
     const Index slices = is_balanced ? 1 : threads / std::gcd<Index>(blocks, threads);
     Buffer<float> partial(slices > 1 ? slices * outputs * depth : 0);
 
-    in_parallel(slices * blocks, threads, [&](int, Index first, Index end) {
+    Tasks tasks(slices * blocks, threads);
+    tasks.start([&](int thread) {
       Workspace space(depth);
-      for (Index task = first; task < end; ++task) {
+      tasks.each(thread, [&](Index task) {
         const Index slice = task / blocks;
         const Range own_outputs = part(outputs, output_blocks, task % blocks / column_blocks, LANES);
         const Range columns = part(depth, column_blocks, task % column_blocks, TILE_COLUMNS);
@@ -60,7 +61,7 @@ struct WeightGradient {
             std::copy_n(sums, columns.size(), partial.data() + slice * outputs * depth + place);
           }
         }
-      }
+      });
     });
     if (slices > 1) sum_slices(partial.data(), slices, threads);
   }
@@ -69,7 +70,6 @@ struct WeightGradient {
   // One register more than a block's width, so that its rows do not share cache sets.
   static constexpr Index LEFT_STRIDE = GRADIENT_BLOCK_OUTPUTS + LANES;
   static constexpr Index SUMS_STRIDE = GRADIENT_BLOCK_COLUMNS + LANES;
-  static constexpr Index ROWS_AHEAD = 8;
 
   struct Workspace {
     explicit Workspace(Index depth) : windows(PER_WORD<T> * depth) {}
@@ -80,11 +80,6 @@ struct WeightGradient {
     Buffer<float> sums{GRADIENT_BLOCK_OUTPUTS * SUMS_STRIDE};
   };
 
-  // A block's rows lie too far apart for the processor to foresee.
-  static void fetch(const T* values, Index size) {
-    for (Index at = 0; at < size; at += CACHE_LINE / sizeof(T)) __builtin_prefetch(values + at);
-  }
-
   void sum_block(Range rows, Range own_outputs, Range columns, Workspace& space) const {
     constexpr Index CHUNK_ROWS = GRADIENT_CHUNK_STEPS * PER_WORD<T>;
     const Index depth = input.depth();
@@ -92,16 +87,10 @@ struct WeightGradient {
     if (rows.size() == 0) space.sums.clear();
     for (Index first = rows.first; first < rows.end; first += CHUNK_ROWS) {
       const Index count = std::min(rows.end - first, CHUNK_ROWS);
-      const auto upstream_row = [&](Index row) {
-        const T* values = upstream + (first + row) * outputs + own_outputs.first;
-        fetch(values + ROWS_AHEAD * outputs, own_outputs.size());
-        return values;
-      };
+      const auto upstream_row = [&](Index row) { return upstream + (first + row) * outputs + own_outputs.first; };
       const auto input_row = [&](Index row) {
         T* window = space.windows.data() + row % PER_WORD<T> * depth;
-        const T* values = input.row(first + row, columns.first, columns.end, window) + columns.first;
-        if (input.is_plain_matrix()) fetch(values + ROWS_AHEAD * depth, columns.size());
-        return values;
+        return input.row(first + row, columns.first, columns.end, window) + columns.first;
       };
       const Index steps = words_for<T>(count);
       for (Index step = 0; step < steps; ++step) {
@@ -110,7 +99,16 @@ struct WeightGradient {
         pack_step<T>(input_row, step, count, columns.size(), [&](Index at) { return right.at(step, at); });
       }
       const Sums sums{space.sums.data(), SUMS_STRIDE, first > rows.first};
-      multiply<T>({space.left.data(), 1, LEFT_STRIDE}, right, own_outputs.size(), columns.size(), steps, sums);
+      const Left left{space.left.data(), 1, LEFT_STRIDE};
+      const Index next_count = std::min(rows.end - first - count, CHUNK_ROWS);
+      if (next_count > 0) {
+        const Region next_upstream(upstream_row(count), next_count, outputs, own_outputs.size());
+        const Region next_input = input.region(first + count, next_count, columns.first, columns.end);
+        multiply<T>(left, right, own_outputs.size(), columns.size(), steps, sums, next_upstream, next_input);
+      } else {
+        const Region results(out + own_outputs.first * depth + columns.first, own_outputs.size(), depth, columns.size());
+        multiply<T>(left, right, own_outputs.size(), columns.size(), steps, sums, results);
+      }
     }
   }
 

@@ -3,9 +3,11 @@
 
 #include <omp.h>
 
+#include <atomic>
 #include <exception>
 #include <memory>
 #include <new>
+#include <vector>
 
 #include "vectors.h"
 
@@ -35,6 +37,40 @@ void in_parallel(Index count, int shares, Run run) {
   }
   if (failure) std::rethrow_exception(failure);
 }
+
+// Tasks whose results do not depend on who does them. A thread does a range of its own in order, and then helps the
+// others, since cores are seldom equally fast.
+class Tasks {
+ public:
+  Tasks(Index count, int threads) : ranges_(threads) {
+    for (int thread = 0; thread < threads; ++thread) {
+      ranges_[thread].next = count * thread / threads;
+      ranges_[thread].end = count * (thread + 1) / threads;
+    }
+  }
+
+  // Calls `work(thread)` on each thread, which then calls `each`.
+  template <typename Work>
+  void start(Work work) {
+    in_parallel(ranges_.size(), ranges_.size(), [&](int thread, Index, Index) { work(thread); });
+  }
+
+  template <typename Do>
+  void each(int thread, Do do_task) {
+    for (size_t turn = 0; turn < ranges_.size(); ++turn) {
+      Range& range = ranges_[(thread + turn) % ranges_.size()];
+      for (Index task = range.next++; task < range.end; task = range.next++) do_task(task);
+    }
+  }
+
+ private:
+  struct alignas(CACHE_LINE) Range {
+    std::atomic<Index> next;
+    Index end;
+  };
+
+  std::vector<Range> ranges_;
+};
 
 // Aligned memory that starts out undefined.
 template <typename T>

@@ -4,7 +4,7 @@
 // dimension that is summed over. So operands are handled as words, and one loop serves all three types.
 #pragma once
 
-#include "vectors.h"
+#include "prefetch.h"
 
 namespace mi_fast::cpu {
 
@@ -73,17 +73,17 @@ struct Sums {
   bool add;  // To the values that are there; otherwise they are replaced.
 };
 
-// One cache line from `upcoming` is fetched in each step.
 template <typename T, int ROWS, int VECTORS>
 __attribute__((noinline)) void multiply_fixed_tile(Left left, Right right, Index depth, Sums sums,
-                                                   const Word* upcoming) {
+                                                   const Upcoming& upcoming) {
   Floats tile[ROWS][VECTORS];
 #pragma GCC unroll 24
   for (int cell = 0; cell < ROWS * VECTORS; ++cell) {
     const int row = cell / VECTORS, vector = cell % VECTORS;
     tile[row][vector] = sums.add ? load(sums.values + row * sums.row_stride + vector * LANES) : Floats{};
   }
-  for (Index step = 0; step < depth; ++step) {
+  const char* run = upcoming.run;
+  const auto multiply_step = [&]() __attribute__((always_inline)) {
     Words columns[VECTORS];
 #pragma GCC unroll 4
     for (int vector = 0; vector < VECTORS; ++vector) columns[vector] = read<Words>(right.words + vector * LANES);
@@ -94,10 +94,18 @@ __attribute__((noinline)) void multiply_fixed_tile(Left left, Right right, Index
       for (int vector = 0; vector < VECTORS; ++vector)
         tile[row][vector] = multiply_add<T>(tile[row][vector], word, columns[vector]);
     }
-    __builtin_prefetch(upcoming + step * LANES, 0, 2);
+    __builtin_prefetch(run);
+    run += upcoming.run_stride;
     left.words += left.depth_stride;
     right.words += right.depth_stride;
+  };
+  const Index lines = std::min(upcoming.count(), depth);
+  const Index steps_per_line = lines ? static_cast<uint32_t>(depth) / static_cast<uint32_t>(lines) : 0;
+  for (Index line = 0; line < lines; ++line) {
+    upcoming.fetch(line);
+    for (Index step = 0; step < steps_per_line; ++step) multiply_step();
   }
+  for (Index step = lines * steps_per_line; step < depth; ++step) multiply_step();
 #pragma GCC unroll 24
   for (int cell = 0; cell < ROWS * VECTORS; ++cell) {
     const int row = cell / VECTORS, vector = cell % VECTORS;
@@ -108,7 +116,7 @@ __attribute__((noinline)) void multiply_fixed_tile(Left left, Right right, Index
 // Up to TILE_ROWS by TILE_COLUMNS sums. It finds the smallest fixed tile that covers them.
 template <typename T, int ROWS = TILE_ROWS, int VECTORS = TILE_VECTORS>
 inline void multiply_tile(Left left, Right right, Index rows, Index columns, Index depth, Sums sums,
-                          const Word* upcoming) {
+                          const Upcoming& upcoming) {
   if constexpr (ROWS > 1)
     if (rows < ROWS) return multiply_tile<T, ROWS - 1, VECTORS>(left, right, rows, columns, depth, sums, upcoming);
   if constexpr (VECTORS > 1)
@@ -130,14 +138,17 @@ struct Panels {
   Right right(Index column, Index step = 0) const { return {at(step, column), TILE_COLUMNS}; }
 };
 
-// A product of operands that are in the cache.
-template <typename T>
-void multiply(Left left, Panels right, Index rows, Index columns, Index depth, Sums sums) {
+// A product of operands that are in the cache. It fetches the `regions` on the way.
+template <typename T, typename... Regions>
+void multiply(Left left, Panels right, Index rows, Index columns, Index depth, Sums sums, Regions... regions) {
+  [[maybe_unused]] Index tiles_left = ceil_div(rows, TILE_ROWS) * ceil_div(columns, TILE_COLUMNS);
   for (Index column = 0; column < columns; column += TILE_COLUMNS)
     for (Index row = 0; row < rows; row += TILE_ROWS) {
       const Sums tile{sums.values + row * sums.row_stride + column, sums.row_stride, sums.add};
-      const Right panel = right.right(column);
-      multiply_tile<T>(left.from(row), panel, rows - row, columns - column, depth, tile, panel.words);
+      Upcoming upcoming;
+      (upcoming.take(regions, tiles_left), ...);
+      --tiles_left;
+      multiply_tile<T>(left.from(row), right.right(column), rows - row, columns - column, depth, tile, upcoming);
     }
 }
 

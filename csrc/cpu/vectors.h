@@ -24,6 +24,8 @@ using Register = __m256i;
 #define INTRINSIC(name) _mm256_##name
 #endif
 
+#define ALWAYS_INLINE inline __attribute__((always_inline))
+
 constexpr int CACHE_LINE = 64;
 
 using Floats = float __attribute__((vector_size(4 * LANES)));
@@ -54,7 +56,7 @@ inline Ints lane_numbers() {
 }
 
 // `values` in the first `count` lanes, and `other` in the rest.
-inline Floats first_lanes(Floats values, int count, float other = 0) {
+ALWAYS_INLINE Floats first_lanes(Floats values, int count, float other = 0) {
   return count == LANES ? values : lane_numbers() < count ? values : broadcast(other);
 }
 
@@ -67,21 +69,47 @@ inline void for_each_vector(Index size, Visit visit) {
   if (first < size) visit(first, static_cast<int>(size - first));
 }
 
+inline uint64_t first_bytes(size_t count) { return count < 64 ? (uint64_t{1} << count) - 1 : ~uint64_t{0}; }
+
 // A register from `bytes` bytes of memory, filled up with zeros.
 template <typename Vector>
-inline Vector read(const void* source, size_t bytes = sizeof(Vector)) {
+ALWAYS_INLINE Vector read(const void* source, size_t bytes = sizeof(Vector)) {
   Vector values{};
+#ifdef __AVX512F__
+  if (!__builtin_constant_p(bytes)) {
+    const Register whole = _mm512_maskz_loadu_epi8(first_bytes(bytes), source);
+    std::memcpy(&values, &whole, sizeof(Vector));
+    return values;
+  }
+#endif
   std::memcpy(&values, source, bytes);
   return values;
 }
 
 template <typename Vector>
-inline void write(void* target, Vector values, size_t bytes = sizeof(Vector)) {
+ALWAYS_INLINE void write(void* target, Vector values, size_t bytes = sizeof(Vector)) {
+#ifdef __AVX512F__
+  if (!__builtin_constant_p(bytes)) {
+    Register whole{};
+    std::memcpy(&whole, &values, sizeof(Vector));
+    return _mm512_mask_storeu_epi8(target, first_bytes(bytes), whole);
+  }
+#endif
   std::memcpy(target, &values, bytes);
 }
 
+// For runs too short to be worth a call of memcpy.
+template <typename T>
+inline void copy(const T* source, Index size, T* target) {
+  constexpr Index STEP = sizeof(Words) / sizeof(T);
+  Index at = 0;
+  for (; at + STEP <= size; at += STEP) write(target + at, read<Words>(source + at));
+  const size_t rest = (size - at) * sizeof(T);
+  if (rest) write(target + at, read<Words>(source + at, rest), rest);
+}
+
 // Each value's 16 bits in the low half of a word.
-inline Words load_bits(const BFloat16* source, int count) {
+ALWAYS_INLINE Words load_bits(const BFloat16* source, int count) {
   return (Words)INTRINSIC(cvtepu16_epi32)(read<Halves>(source, count * sizeof(BFloat16)));
 }
 
@@ -97,16 +125,16 @@ inline Halves to_bfloat16(Floats values) {
 #endif
 }
 
-inline Floats load(const float* source, int count = LANES) { return read<Floats>(source, count * sizeof(float)); }
-inline Floats load(const BFloat16* source, int count = LANES) { return (Floats)(load_bits(source, count) << 16); }
+ALWAYS_INLINE Floats load(const float* source, int count = LANES) { return read<Floats>(source, count * sizeof(float)); }
+ALWAYS_INLINE Floats load(const BFloat16* source, int count = LANES) { return (Floats)(load_bits(source, count) << 16); }
 
-inline void store(float* target, Floats values, int count = LANES) { write(target, values, count * sizeof(float)); }
-inline void store(BFloat16* target, Floats values, int count = LANES) {
+ALWAYS_INLINE void store(float* target, Floats values, int count = LANES) { write(target, values, count * sizeof(float)); }
+ALWAYS_INLINE void store(BFloat16* target, Floats values, int count = LANES) {
   write(target, to_bfloat16(values), count * sizeof(BFloat16));
 }
 
 // Keeps each value's lowest byte.
-inline void store(uint8_t* target, Ints values, int count = LANES) {
+ALWAYS_INLINE void store(uint8_t* target, Ints values, int count = LANES) {
 #ifdef __AVX512F__
   write(target, _mm512_cvtepi32_epi8((Register)values), count);
 #else
@@ -115,7 +143,7 @@ inline void store(uint8_t* target, Ints values, int count = LANES) {
 #endif
 }
 
-inline void add_to(float* target, Floats values, int count = LANES) {
+ALWAYS_INLINE void add_to(float* target, Floats values, int count = LANES) {
   store(target, load(target, count) + values, count);
 }
 
@@ -167,7 +195,7 @@ inline float largest_of(Floats values) { return reduce_lanes(values, maximum); }
 inline float smallest_of(Floats values) { return reduce_lanes(values, minimum); }
 
 // exp(x) for x <= 0, to two units in the last place. NaN stays NaN.
-inline Floats exp_of_negative(Floats x) {
+ALWAYS_INLINE Floats exp_of_negative(Floats x) {
   constexpr float NEGLIGIBLE = -60;  // Below this the result is 0: later products would be slow subnormal numbers.
   constexpr float LOG2_E = 1.44269504f, LN2_HIGH = 0.693359375f, LN2_LOW = -2.12194440e-4f;
   constexpr float ROUNDER = 12582912.f + 127;  // Adding it leaves a rounded, biased exponent in the lowest bits.
