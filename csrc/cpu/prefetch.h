@@ -49,7 +49,7 @@ class Upcoming {
   Index run_stride = 0;
 
   // Takes this tile's share of a region that is spread over `tiles_left` tiles.
-  void take(Region& region, Index tiles_left = 1) {
+  void take(Region& region, Index tiles_left) {
     if (region.lines_left() == 0) return;
     const Index end = std::min(count_ + ceil_div(region.lines_left(), tiles_left), MOST_LINES);
     Region rest = region;  // Copies, which stay in registers.
@@ -58,7 +58,15 @@ class Upcoming {
     count_ = end;
   }
 
-  void take(Region&& region) { take(region); }
+  template <Index ROWS, Index WIDTH, typename T>
+  void take_tile(const T* corner, Index row_stride) {
+    constexpr Index ROW_LINES = (WIDTH * sizeof(T) + CACHE_LINE - 1) / CACHE_LINE;
+    uintptr_t* lines = lines_ + count_;
+#pragma GCC unroll 24
+    for (Index line = 0; line < ROWS * ROW_LINES; ++line)
+      lines[line] = reinterpret_cast<uintptr_t>(corner + line / ROW_LINES * row_stride) + line % ROW_LINES * CACHE_LINE;
+    count_ += ROWS * ROW_LINES;
+  }
 
   Index count() const { return count_; }
   void fetch(Index line) const { __builtin_prefetch(reinterpret_cast<const void*>(lines_[line])); }

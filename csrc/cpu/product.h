@@ -145,6 +145,8 @@ struct Product {
       const Index columns = std::min<Index>(product_.outputs - column, TILE_COLUMNS);
       const Index panels_left = ceil_div(product_.outputs - column, TILE_COLUMNS);
       const Index tiles = ceil_div(rows_, TILE_ROWS);
+      // The tiles of one chunk fetch the next chunk between them.
+      const Index run_stride = std::min<Index>(ceil_div(TILE_COLUMNS * sizeof(Word), tiles), CACHE_LINE);
       const Index chunk = ceil_div(weights.depth, ceil_div(weights.depth, CHUNK_STEPS));
       for (Index step = 0; step < weights.depth; step += chunk) {
         const Index steps = std::min(weights.depth - step, chunk);
@@ -158,12 +160,13 @@ struct Product {
           Upcoming upcoming;
           if (is_last && tile + 1 < tiles) take_outputs(upcoming, row + TILE_ROWS, column);
           if (is_last && tile + 1 == tiles) take_outputs(upcoming, wraps ? rows_ : 0, wraps ? 0 : column + columns);
-          upcoming.run_stride = std::min<Index>(ceil_div(TILE_COLUMNS * sizeof(Word), tiles), CACHE_LINE);
-          upcoming.run = reinterpret_cast<const char*>(next_weights) + tile * steps * upcoming.run_stride;
+          upcoming.run_stride = run_stride;
+          upcoming.run = reinterpret_cast<const char*>(next_weights) + tile * steps * run_stride;
           if (panels_left <= PANELS_BEFORE_NEXT_ROWS) upcoming.take(next_rows_, panels_left * tiles - tile);
           const Sums sums{sums_.data() + (chunk == weights.depth ? 0 : row * TILE_COLUMNS), TILE_COLUMNS, step > 0};
           multiply_tile<Weight>(left_.from(row, step), right, rows, columns, steps, sums, upcoming);
-          if (is_last) finish(sums.values, row, rows, column, columns);
+          if (is_last && rows == TILE_ROWS) finish(sums.values, row, Constant<TILE_ROWS>{}, column, columns);
+          if (is_last && rows < TILE_ROWS) finish(sums.values, row, rows, column, columns);
         }
       }
     }
@@ -173,27 +176,34 @@ struct Product {
 
     void take_outputs(Upcoming& upcoming, Index row, Index column) const {
       const Index corner = place(row, column);
-      if (product_.residual) upcoming.take({product_.residual + corner, TILE_ROWS, product_.outputs, TILE_COLUMNS});
-      upcoming.take({product_.out + corner, TILE_ROWS, product_.outputs, TILE_COLUMNS});
+      if (product_.residual) upcoming.take_tile<TILE_ROWS, TILE_COLUMNS>(product_.residual + corner, product_.outputs);
+      upcoming.take_tile<TILE_ROWS, TILE_COLUMNS>(product_.out + corner, product_.outputs);
     }
 
-    void finish(const float* sums, Index first, Index rows, Index column, Index columns) const {
-      const Product product = product_;  // A copy, which the stores below cannot change.
-      const Index corner = place(first, column);
+    void finish(const float* sums, Index first, auto rows, Index column, Index columns) const {
+      // Copies, which the compiler need not read again after every store.
+      const Index outputs = product_.outputs;
+      const T* biases = product_.bias;
+      const Out* residual = product_.residual ? product_.residual + place(first, column) : nullptr;
+      Out* out = product_.out + place(first, column);
+      const Floats floor = broadcast(product_.relu ? 0 : -INFINITY);
       const RowRange* ranges = ranges_.data() + first;
-      for_each_vector(columns, [&](Index at, auto count) {
-        const Floats bias = product.bias ? load(product.bias + column + at, count) : Floats{};
-        const Floats weight_steps = IS_INT8 ? load(product.weight_steps + column + at, count) : Floats{};
-        const Floats weight_sums = IS_INT8 ? load(product.weight_sums + column + at, count) : Floats{};
-        for (Index row = 0; row < rows; ++row) {
-          const Index target = corner + row * product.outputs + at;
+      for_each_vector(columns, [&](Index at, auto count) __attribute__((always_inline)) {
+        const Floats bias = biases ? load(biases + column + at, count) : Floats{};
+        const Floats weight_steps = IS_INT8 ? load(product_.weight_steps + column + at, count) : Floats{};
+        const Floats weight_sums = IS_INT8 ? load(product_.weight_sums + column + at, count) : Floats{};
+        const Index row_count = rows;
+#pragma GCC unroll 6
+        for (Index row = 0; row < row_count; ++row) {
           Floats values = load(sums + row * TILE_COLUMNS + at);
-          if constexpr (IS_INT8)
-            values = to_floats((Ints)values) * weight_steps * ranges[row].step + weight_sums * ranges[row].lowest;
-          values += bias;
-          if (product.residual) values += load(product.residual + target, count);
-          if (product.relu) values = maximum(Floats{}, values);  // In this order, NaN stays NaN.
-          store(product.out + target, values, count);
+          if constexpr (IS_INT8) {
+            const Floats shift = weight_sums * ranges[row].lowest + bias;
+            values = to_floats((Ints)values) * weight_steps * ranges[row].step + shift;
+          } else {
+            values += bias;
+          }
+          if (residual) values += load(residual + row * outputs + at, count);
+          store(out + row * outputs + at, maximum(floor, values), count);  // In this order, NaN stays NaN.
         }
       });
     }

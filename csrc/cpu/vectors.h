@@ -33,6 +33,10 @@ using Ints = int32_t __attribute__((vector_size(4 * LANES)));
 using Words = uint32_t __attribute__((vector_size(4 * LANES)));
 using Halves = long long __attribute__((vector_size(2 * LANES)));  // LANES values of 16 bits.
 
+// Passed in place of a number, it has a function compiled for that number.
+template <int VALUE>
+using Constant = std::integral_constant<int, VALUE>;
+
 struct BFloat16 {
   uint16_t bits;
 };
@@ -65,7 +69,7 @@ template <typename Visit>
 inline void for_each_vector(Index size, Visit visit) {
   Index first = 0;
   // The count is a constant here, so that the handling of partial registers compiles away.
-  for (; first + LANES <= size; first += LANES) visit(first, std::integral_constant<int, LANES>{});
+  for (; first + LANES <= size; first += LANES) visit(first, Constant<LANES>{});
   if (first < size) visit(first, static_cast<int>(size - first));
 }
 
