@@ -33,7 +33,7 @@ def _convolution_backward(output_gradient, images, weight, *options):
     )
 
 
-def replace_cudnn():
+def patch(_torch):
     _aten.impl("convolution", _convolution, "CUDA")
     _aten.impl("convolution_backward", _convolution_backward, "CUDA")
     torch.backends.cudnn.enabled = False

@@ -12,6 +12,7 @@ _EVENTS = (
     "host_waits",
     "event_waits",
     "collectives",
+    "loaded_kernels",
     "refused_allocations",
 )
 _MOST_DEVICES = 8

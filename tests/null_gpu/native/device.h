@@ -20,6 +20,7 @@ struct Counters {
   std::atomic<long> host_waits;   // The main thread, or autograd's, waited for a stream or the device.
   std::atomic<long> event_waits;  // One of them waited for an event.
   std::atomic<long> collectives;
+  std::atomic<long> loaded_kernels;  // Triton's and Inductor's. Each was compiled, or read from a cache, just then.
   std::atomic<long> refused_allocations;
   std::atomic<long> held_bytes;
   std::atomic<long> peak_bytes;

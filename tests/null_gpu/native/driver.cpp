@@ -100,6 +100,7 @@ CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute* which, void
 
 CUresult cuModuleLoadData(CUmodule* module, const void*) {
   *module = new_handle<CUmodule>();
+  null_gpu_counters.loaded_kernels++;
   return CUDA_SUCCESS;
 }
 

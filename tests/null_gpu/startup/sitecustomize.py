@@ -2,29 +2,29 @@
 
 import faulthandler
 import sys
+from importlib import import_module
 from importlib.machinery import PathFinder
 
+# Each is applied when its module has been imported, so that a process which needs no torch still starts at once.
+_PATCHES = {"torch": "tests.null_gpu.convolutions", "mi_fast.decoding.search": "tests.null_gpu.answers"}
 
-class _AfterTorch:
-    """Replaces cuDNN once torch has been imported, so that a process which needs no torch still starts at once."""
 
+class _PatchingFinder:
     @staticmethod
     def find_spec(name, path=None, target=None):
-        if name != "torch":
+        spec = PathFinder.find_spec(name, path) if name in _PATCHES else None
+        if spec is None:
             return None
-        spec = PathFinder.find_spec(name, path)
-        import_torch = spec.loader.exec_module
+        execute = spec.loader.exec_module
 
-        def import_and_replace(module):
-            import_torch(module)
-            from tests.null_gpu.convolutions import replace_cudnn
+        def execute_and_patch(module):
+            execute(module)
+            import_module(_PATCHES[name]).patch(module)
 
-            replace_cudnn()
-
-        spec.loader.exec_module = import_and_replace
+        spec.loader.exec_module = execute_and_patch
         return spec
 
 
 faulthandler.enable()  # When the null GPU aborts, this shows the line at fault.
-sys.meta_path.insert(0, _AfterTorch)
+sys.meta_path.insert(0, _PatchingFinder)
 sys.modules["nvidia.dali"] = None  # As if it were not installed: it has a CUDA runtime of its own built in.

@@ -1,0 +1,69 @@
+"""What the scenarios share. They run on the null GPU, and test_rehearsal.py starts them."""
+
+import gc
+from contextlib import contextmanager, suppress
+from random import Random
+
+import torch
+from PIL import Image
+
+from bench import workloads
+from mi_fast.training.config import TrainConfig
+from mi_fast.training.run import train
+from tests.null_gpu.counters import counters
+from tests.null_gpu.weightless import GIB, watching_steps
+
+SMALL = {"model": "scratch:nano", "image_size": 64, "bins": 16, "bpe_size": 320, "batch_size": 8, "steps": 8}
+_CONTEXT_GIB = 0.6
+
+
+def write_rows(folder, count, lengths, text_share=0.0):
+    """`lengths(random, is_text)` gives a row's prompt and target lengths, in tokens of `workloads`' vocabulary."""
+    folder.mkdir(parents=True, exist_ok=True)
+    Image.new("RGB", (24, 24), "red").save(folder / "red.jpg")
+    random, rows = Random(0), []
+    for index in range(count):
+        is_text = random.random() < text_share
+        prompt, target = lengths(random, is_text)
+        row = {"task": "words", "instruction": "<TEXT>", "text": workloads.words(random, prompt - 2)}
+        row["target"] = workloads.words(random, target - 1)
+        if not is_text:  # Pictures are told apart by their paths.
+            (folder / f"{index}.jpg").hardlink_to(folder / "red.jpg")
+            row["image"] = f"{index}.jpg"
+        rows.append(row)
+    return workloads.write_rows(folder / "rows.jsonl", rows)
+
+
+def varied_lengths(random, is_text):
+    return random.randint(4, 60), random.choice([2, 2, 2, 3, 5, 9, 30])
+
+
+class _Enough(Exception):
+    pass
+
+
+def counted_training(ds_config=None, stop_after=None, after_step=lambda trainer: None, **keys):
+    """Trains, and returns each step's counts."""
+    steps = []
+
+    def note(trainer, counts):
+        steps.append(counts)
+        after_step(trainer)
+        if len(steps) == stop_after:
+            raise _Enough
+
+    with watching_steps(note), suppress(_Enough):
+        train(TrainConfig(**keys), ds_config)
+    return steps
+
+
+@contextmanager
+def card_of(gib):
+    """Leaves only as much memory free as a card of that size has."""
+    gc.collect()
+    torch.cuda.empty_cache()
+    ballast_bytes = torch.cuda.mem_get_info()[0] - int((gib - _CONTEXT_GIB) * GIB)
+    ballast = torch.empty(ballast_bytes, dtype=torch.uint8, device="cuda")
+    counters.peak_bytes = counters.held_bytes
+    yield
+    del ballast
