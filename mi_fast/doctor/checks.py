@@ -21,6 +21,7 @@ from mi_fast.data.decoders import DaliDecoder, PillowDecoder, choose_decoder
 from mi_fast.data.pictures import open_picture
 from mi_fast.kernels import backend
 from mi_fast.model.folder import WEIGHTS_FILE
+from mi_fast.runtime.devices import automatic_precision
 from mi_fast.runtime.tensor_files import read_tensors
 from mi_fast.training.metrics_log import read_metrics
 
@@ -47,19 +48,20 @@ def versions() -> Iterator[Finding]:
 
 
 def hardware(device: torch.device) -> Iterator[Finding]:
+    precision, _ = automatic_precision(device)
     if device.type != "cuda":
         why = (
             "check the driver with nvidia-smi, and CUDA_VISIBLE_DEVICES"
             if torch.version.cuda
             else "install a CUDA build of torch"
         )
-        yield Finding("device", "note", f"CPU, {torch.get_num_threads()} threads, fp32; to use a GPU, {why}")
+        yield Finding("device", "note", f"CPU, {torch.get_num_threads()} threads, {precision}; to use a GPU, {why}")
         return
     card = torch.cuda.get_device_properties(device)
-    described = (
-        f"{torch.cuda.device_count()} x {card.name}, {card.total_memory / 1e9:.0f} GB, sm_{card.major}{card.minor}"
+    cards = f"{torch.cuda.device_count()} x {card.name}"
+    yield Finding(
+        "device", "ok", f"{cards}, {card.total_memory / 1e9:.0f} GB, sm_{card.major}{card.minor}, {precision}"
     )
-    yield _judged("device", card.major >= 8, described, "bf16 needs sm_80; set precision=fp16 and kernels=reference")
     compiler = shutil.which(os.environ.get("CC", "gcc")) or shutil.which("clang")
     fix = "Triton builds its launchers with one: install gcc, or set kernels=reference"
     yield _judged("C compiler", bool(compiler), compiler or "none on PATH", fix)
@@ -143,5 +145,5 @@ def ranks_agree(count: int) -> Iterator[Finding]:
         losses = [read_metrics(run)[0]["loss"] for run in runs]
     detail = f"loss {losses[1]:.5f} against {losses[0]:.5f} on one; weights differ by {weight_error:.1e} of a step"
     # A GPU's fp32 convolutions round to TF32, differently for different batch sizes.
-    passed = abs(losses[1] / losses[0] - 1) < 1e-3 and weight_error < 0.05
+    passed = abs(losses[1] - losses[0]) <= 1e-3 * losses[0] and weight_error < 0.05
     yield _judged(subject, passed, detail, "do not train on several ranks here; try NCCL_P2P_DISABLE=1")

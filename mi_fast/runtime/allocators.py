@@ -8,10 +8,12 @@ _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
 
 def tune_allocators() -> None:
-    """Call it before CUDA starts."""
+    """Call it before torch allocates anything."""
     # Shapes vary, and fixed-size segments would leave each new CUDA graph unable to reuse the last one's memory.
     if "PYTORCH_CUDA_ALLOC_CONF" not in os.environ:
         os.environ.setdefault("PYTORCH_ALLOC_CONF", "expandable_segments:True")
+    # torch then asks for huge pages for its large tensors on the host. It reads this at its first allocation.
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     # glibc hands each large tensor back to the system, and faulting its pages in again is a fifth of a CPU's step.
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)

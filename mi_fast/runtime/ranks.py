@@ -3,6 +3,7 @@
 import atexit
 import os
 import sys
+import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -68,6 +69,7 @@ def join_ranks() -> Ranks:
     """Joins the ranks that a launcher started, or makes a group of this process alone."""
     device = local_device()
     backend = "nccl" if device.type == "cuda" else "gloo"
+    warnings.filterwarnings("ignore", r"barrier\(\): using the device under current context")  # It is this rank's own.
     if is_rank():
         dist.init_process_group(backend, timeout=_PATIENCE)
     else:

@@ -28,6 +28,10 @@ class PartitionedEngine(Engine):
             if isinstance(module, Layer | ResNet | Positions | DecoderInputs | FinalNorm):
                 for parameter in (parameter for child in module.children() for parameter in child.parameters()):
                     self.deepspeed.zero.register_external_parameter(module, parameter)
+        # A layer's last bias is added by the layer after it.
+        for stack in (model.encoder, model.decoder):
+            for layer in stack.layers:
+                self.deepspeed.zero.register_external_parameter(stack, layer.fc2.bias)
         groups = [[p for p in self.trained.values() if (p.ndim > 1) == decayed] for decayed in (True, False)]
         extra = {"managed_gradient_accumulation": False, "data_types": {"grad_accum_dtype": "fp32"}}
         self._initialize(model, groups, extra)
