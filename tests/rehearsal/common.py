@@ -8,12 +8,19 @@ import torch
 from PIL import Image
 
 from bench import workloads
+from mi_fast.model.architecture import SIZES, Settings
+from mi_fast.model.folder import write_folder
+from mi_fast.model.scratch import scratch_bundle
+from mi_fast.tokens.vocabulary import Vocabulary
 from mi_fast.training.config import TrainConfig
 from mi_fast.training.run import train
 from tests.null_gpu.counters import counters
 from tests.null_gpu.weightless import GIB, watching_steps
 
 SMALL = {"model": "scratch:nano", "image_size": 64, "bins": 16, "bpe_size": 320, "batch_size": 8, "steps": 8}
+FUSED = SMALL | {"kernels": "triton"}  # Spares the compiling that the choice of kernels needs.
+# In a step. Where DeepSpeed ends the step itself, it reads the gradient's norm back.
+HOST_WAITS_BY_STAGE = {"zero0": 4, "zero1": 0, "zero2": 0, "zero2_offload": 12, "zero3": 8}
 _CONTEXT_GIB = 0.6
 
 
@@ -38,6 +45,14 @@ def varied_lengths(random, is_text):
     return random.randint(4, 60), random.choice([2, 2, 2, 3, 5, 9, 30])
 
 
+def small_model(root):
+    """A model folder. It is made on the host, since weights that come back from the null GPU are all zero."""
+    vocabulary = Vocabulary.train([], 260, 0, 16)
+    settings = Settings(SIZES["nano"], image_size=64, bin_span=64, bins=16, codes=0)
+    write_folder(scratch_bundle(settings, vocabulary, seed=0), root / "model")
+    return root / "model"
+
+
 class _Enough(Exception):
     pass
 
@@ -55,6 +70,20 @@ def counted_training(ds_config=None, stop_after=None, after_step=lambda trainer:
     with watching_steps(note), suppress(_Enough):
         train(TrainConfig(**keys), ds_config)
     return steps
+
+
+def total(steps, name):
+    return sum(counts[name] for counts in steps)
+
+
+def assert_steady(steps, *, host_waits=0, graphs=True):
+    """The first step may still load kernels, such as the optimizer's."""
+    assert len(steps) == SMALL["steps"]
+    assert max(counts["host_waits"] for counts in steps) <= host_waits
+    assert total(steps, "compiled_graphs") == 0
+    assert total(steps[1:], "loaded_kernels") == 0
+    assert total(steps, "captures") == 0
+    assert all(counts["replays"] > 0 if graphs else counts["replays"] == 0 for counts in steps)
 
 
 @contextmanager

@@ -52,7 +52,14 @@ def test_launches_and_memory_are_within_their_budgets(data, tmp_path):
 
 @pytest.mark.parametrize(
     ("card", "rows", "most_passes"),
-    [("a10", "short", 4), ("a100", "short", 2), ("h100", "short", 2), ("a10", "long", 13), ("a100", "long", 5), ("h100", "long", 3)],
+    [
+        ("a10", "short", 4),
+        ("a100", "short", 2),
+        ("h100", "short", 2),
+        ("a10", "long", 13),
+        ("a100", "long", 5),
+        ("h100", "long", 3),
+    ],
 )
 def test_default_training_fits(card, rows, most_passes, data, tmp_path):
     """The run is long enough to plan several graphs."""

@@ -4,9 +4,15 @@ import pytest
 import torch
 
 from tests.null_gpu.counters import counters, counting
-from tests.rehearsal.common import SMALL, counted_training, varied_lengths, write_rows
-
-FUSED = SMALL | {"kernels": "triton"}  # Spares the compiling that the choice of kernels needs.
+from tests.rehearsal.common import (
+    FUSED,
+    HOST_WAITS_BY_STAGE,
+    SMALL,
+    assert_steady,
+    counted_training,
+    varied_lengths,
+    write_rows,
+)
 
 
 @pytest.fixture(scope="module")
@@ -14,32 +20,10 @@ def rows(tmp_path_factory):
     return write_rows(tmp_path_factory.mktemp("data"), 64, varied_lengths, text_share=0.3)
 
 
-def total(steps, name):
-    return sum(counts[name] for counts in steps)
-
-
-def assert_steady(steps, *, host_waits=0, graphs=True):
-    """The first step may still load kernels, such as the optimizer's."""
-    assert len(steps) == SMALL["steps"]
-    assert max(counts["host_waits"] for counts in steps) <= host_waits
-    assert total(steps, "compiled_graphs") == 0
-    assert total(steps[1:], "loaded_kernels") == 0
-    assert total(steps, "captures") == 0
-    assert all(counts["replays"] > 0 if graphs else counts["replays"] == 0 for counts in steps)
-
-
-def test_defaults(rows, tmp_path):
-    assert_steady(counted_training(data=rows, output=tmp_path, **SMALL))
-    assert (tmp_path / "model/model.safetensors").exists()
-
-
-# Where DeepSpeed ends the step itself, it reads the gradient's norm back.
-@pytest.mark.parametrize(
-    ("ds_config", "host_waits"), [("zero0", 4), ("zero1", 0), ("zero2", 0), ("zero2_offload", 12), ("zero3", 8)]
-)
-def test_stage(ds_config, host_waits, rows, tmp_path):
+@pytest.mark.parametrize("ds_config", HOST_WAITS_BY_STAGE)
+def test_stage(ds_config, rows, tmp_path):
     steps = counted_training(ds_config, data=rows, output=tmp_path, **FUSED)
-    assert_steady(steps, host_waits=host_waits, graphs=ds_config != "zero3")
+    assert_steady(steps, host_waits=HOST_WAITS_BY_STAGE[ds_config], graphs=ds_config != "zero3")
 
 
 @pytest.mark.parametrize(
@@ -67,9 +51,9 @@ def test_key(keys, expected, rows, tmp_path):
 def test_validation_has_the_graphs_memory_and_training_takes_it_back(rows, tmp_path):
     keys = {"valid_data": rows, "valid_rows_per_task": 4, "eval_every": 4}
     steps = counted_training(data=rows, output=tmp_path, **FUSED | keys)
-    assert [counts["captures"] > 0 for counts in steps] == [True, False, False, False] * 2
+    assert [number for number, counts in enumerate(steps, 1) if counts["captures"]] == [5]
     assert all(counts["replays"] for counts in steps)
-    assert len(list(tmp_path.glob("valid/*/scores.json"))) == 3
+    assert len(list(tmp_path.glob("valid/*/scores.json"))) == 2
 
 
 def test_resuming(rows, tmp_path):

@@ -6,7 +6,11 @@ from importlib import import_module
 from importlib.machinery import PathFinder
 
 # Each is applied when its module has been imported, so that a process which needs no torch still starts at once.
-_PATCHES = {"torch": "tests.null_gpu.convolutions", "mi_fast.decoding.search": "tests.null_gpu.answers"}
+_PATCHES = {
+    "torch": "tests.null_gpu.convolutions",
+    "mi_fast.decoding.search": "tests.null_gpu.answers",
+    "deepspeed.runtime.zero.utils": "tests.null_gpu.zero3",
+}
 
 
 class _PatchingFinder:
