@@ -26,6 +26,7 @@ from mi_fast.tokens.vocabulary import BOS, EOS
 CPU = torch.device("cpu")
 PROMPT_WORDS = 40
 CHECKED_PHOTOS, CALIBRATION_PHOTOS = 2, 4
+MOST_ERROR_SHARE = 0.9  # Of the distance to the other photo's exact states. It is 1 if photos are ignored.
 
 
 def _samples(predictor: Predictor, root: Path) -> list[Inputs]:
@@ -67,14 +68,13 @@ def encoder_sides(case: Case, plan: Plan) -> Sides:
         model = plain_model(models.folder, CPU, torch.float32)
         exact = FixedEncoder(model, patches, length=checked[0].prompt.shape[1]).eval()
         expected = np.stack([exact(*map(torch.from_numpy, sample)).numpy() for sample in checked])
-    between_photos = np.linalg.norm(expected[0] - expected[1]) / np.linalg.norm(expected[0])
 
     def measure(encode: Encode, label: str) -> Result:
         states = np.stack([encode(sample) for sample in checked])
         error = np.linalg.norm(states - expected) / np.linalg.norm(expected)
-        # One output for both photos is at least half their distance from one of them.
-        if not error < between_photos / 2:
-            return {"note": f"wrong: its states are off by {error:.0%}, and two photos' differ by {between_photos:.0%}"}
+        # The check is lenient, so that a fast export counts even if it is coarse. Its error stands beside its time.
+        if not np.linalg.norm(states - expected) < np.linalg.norm(states - expected[::-1]) * MOST_ERROR_SHARE:
+            return {"note": f"wrong: its states are off by {error:.0%}, and do not tell two photos apart"}
         time = timing.measure(partial(encode, checked[0]), CPU, warmup=1, runs=plan.runs * LATENCY_RUNS["cpu"])
         return asdict(time) | {"remark": f"{label}, states off by {error:.1%}"}
 

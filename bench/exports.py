@@ -124,9 +124,15 @@ def openvino(model: FixedEncoder, samples: Sequence[Inputs], folder: Path, *, in
     if int8 and not quantized.exists():
         import nncf
 
-        data = nncf.Dataset([list(sample) for sample in samples])
-        kind = nncf.ModelType.TRANSFORMER
-        save(nncf.quantize(core.read_model(exact), data, model_type=kind, subset_size=len(samples)), quantized)
+        rounded = nncf.quantize(
+            core.read_model(exact),
+            nncf.Dataset([list(sample) for sample in samples]),
+            model_type=nncf.ModelType.TRANSFORMER,
+            subset_size=len(samples),
+            # Correcting the biases takes minutes, and does not change the speed.
+            advanced_parameters=nncf.AdvancedQuantizationParameters(disable_bias_correction=True),
+        )
+        save(rounded, quantized)
     settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": torch.get_num_threads()}
     compiled = core.compile_model(quantized if int8 else exact, "CPU", settings)
     return lambda inputs: compiled(list(inputs))[0]

@@ -35,6 +35,7 @@ from mi_fast.training.flat_engine import FlatEngine
 from mi_fast.training.monitor import Monitor, StepFacts
 
 REFERENCE_SAMPLES_A_PASS = 4
+PLANNED_STEPS = 3000  # A real run's length, for which the shapes of its CUDA graphs are chosen.
 PADDING_MULTIPLES = {"cuda": (32, 8), "cpu": (1, 1)}  # Of prompts and targets. A CPU has no graphs to share.
 
 
@@ -62,7 +63,7 @@ class Setup:
     def __init__(self, job: Job) -> None:
         self.job, self.ranks = job, join_ranks()
         self.device = self.ranks.device
-        config = job.case.config(job.model, job.data, job.timed_steps.stop)
+        config = job.case.config(job.model, job.data, max(PLANNED_STEPS, job.timed_steps.stop))
         self.plan, self.config = plan_deepspeed(find_config(f"zero{job.case.zero}", ".json"), config, self.device, 1)
         self.bundle: Bundle = read_model(config.model).overridden(
             image_size=config.image_size, missing_image=config.missing_image
@@ -206,6 +207,7 @@ class Ours:
                 batch.images.bitwise_not_()
         engine = self._engine
         graphs = engine.graphs if isinstance(engine, FlatEngine) else None
+        self._release_graphs()
         self._use_graphs(None)
         self.model.eval()
         loss, norm, skipped = self._update(self._checked)
@@ -214,6 +216,11 @@ class Ours:
         self.model.train()
         self._use_graphs(graphs)
         return loss, norm
+
+    def _release_graphs(self) -> None:
+        """A pass beside them would need its memory twice. The next step captures them again."""
+        if isinstance(self._engine, FlatEngine) and self._engine.graphs:
+            self._engine.graphs.release()
 
     def _use_graphs(self, graphs: Graphed | None) -> None:
         if isinstance(self._engine, FlatEngine):
@@ -228,6 +235,7 @@ class Ours:
 
     def close(self) -> None:
         self._steps.close()
+        self._release_graphs()
 
 
 def baseline(setup: Setup, side: str, step: int) -> Baseline:

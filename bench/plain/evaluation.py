@@ -19,7 +19,7 @@ from torch import Tensor
 from bench import timing
 from bench.plain.decoding import greedy, score_options
 from bench.plain.layers import KeysValues
-from bench.plain.ofa import EOS, PAD, Memory, PlainOFA, padded
+from bench.plain.ofa import PAD, Memory, PlainOFA, padded
 
 PROMPTS_PER_BATCH = {"cuda": 80, "cpu": 10}
 OPTION_TOKENS_PER_PASS = {"cuda": 8192, "cpu": 256}
@@ -156,5 +156,4 @@ def _padded_options(questions: Sequence[Question]) -> Tensor:
 
 
 def _reply(tokens: list[int], logprobs: list[float], margins: list[float], option_logprobs: list[float]) -> Reply:
-    ended = tokens[: tokens.index(EOS) + 1] if tokens else []
-    return Reply(ended, sum(logprobs), option_logprobs, margins)
+    return Reply([token for token in tokens if token != PAD], sum(logprobs), option_logprobs, margins)

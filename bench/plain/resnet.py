@@ -53,4 +53,4 @@ class ResNet(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         """uint8 [batch, side, side, 3], or floats in [-1, 1], to [batch, patches, channels]. Runs channels-last."""
-        return self.layer3(self.layer2(self.layer1(self.stem(images)))).flatten(2).mT
+        return self.layer3(self.layer2(self.layer1(self.stem(images)))).flatten(2).transpose(1, 2)
