@@ -32,6 +32,7 @@ GPU_DEFAULTS: dict[str, Backend] = {
     "fp8_linear": "compiled",
     "linear": "reference",
     "convolution": "reference",
+    "batched_product": "reference",
     "adamw_update": "triton",
     "squared_norm": "reference",
     "absorbed_attention": "reference",
@@ -41,14 +42,23 @@ GPU_DEFAULTS: dict[str, Backend] = {
 }
 
 # On Intel's processors these stay with torch, whose libraries are tuned for them and use their matrix units.
-PRODUCTS = frozenset({"linear", "convolution"})
+PRODUCTS = frozenset({"linear", "convolution", "batched_product"})
 
 IMPLEMENTED: dict[Backend, frozenset[str]] = {
     "reference": frozenset(GPU_DEFAULTS),
     "compiled": frozenset({"gelu_norm", "residual_norm", "conv_epilogue", "smoothed_loss", "fp8_linear"}),
     "triton": frozenset(GPU_DEFAULTS) - {"fp8_linear", "squared_norm", *PRODUCTS},
     "native": frozenset(
-        {"self_attention", "cross_attention", "gelu_norm", "residual_norm", "adamw_update", "squared_norm", *PRODUCTS}
+        {
+            "self_attention",
+            "cross_attention",
+            "tree_attention",
+            "gelu_norm",
+            "residual_norm",
+            "adamw_update",
+            "squared_norm",
+            *PRODUCTS,
+        }
     ),
 }
 
@@ -112,7 +122,9 @@ def candidates(op_name: str, device: torch.device) -> list[Backend]:
 
 def choose(op_name: str, device: torch.device | str, dtype: torch.dtype = torch.float32) -> Backend:
     """Raises RuntimeError if the chosen back end cannot run: there is no falling back."""
-    chosen, _ = _decide(op_name, torch.device(device))
+    if isinstance(device, str):
+        device = torch.device(device)
+    chosen, _ = _decide(op_name, device)
     return "reference" if chosen == "native" and dtype not in native.DTYPES else chosen
 
 
@@ -146,7 +158,7 @@ def _decide(op_name: str, device: torch.device) -> tuple[Backend, str]:
         chosen, reason = cast(Backend, _mode), "asked for"
         if op_name not in IMPLEMENTED[chosen]:
             return "reference", f"the op has no {chosen} form"
-    elif (op_name, device.type) in _settled:
+    elif _settled and (op_name, device.type) in _settled:
         return _settled[op_name, device.type], "proven on this device"
     elif device.type != "cuda":
         return _cpu_default(op_name, device)
@@ -171,6 +183,7 @@ def _obstacle(name: Backend, device: torch.device) -> str | None:
     return None
 
 
+@cache  # A decoded token asks hundreds of times.
 def _cpu_default(op_name: str, device: torch.device) -> tuple[Backend, str]:
     if op_name not in IMPLEMENTED["native"]:
         return "reference", "the op has no native form"

@@ -27,7 +27,7 @@ def load(
     precision: "Precision" = "auto",
     decoder: "DecoderName" = "auto",
     batch_size: int | None = None,
-    cuda_graphs: bool = False,
+    cuda_graphs: bool | None = None,
 ) -> "Model":
     """Loads a hub name, a Hugging Face OFA folder, a fairseq checkpoint, a run, or a run's model folder."""
     import torch

@@ -27,10 +27,14 @@ from mi_fast.decoding.tries import Tries
 from mi_fast.kernels import backend
 from mi_fast.model.bundle import Bundle
 from mi_fast.model.encoder import EncoderLayer, Memory
+from mi_fast.model.op_cases import inference_cases
+from mi_fast.runtime import kernel_proof
 from mi_fast.runtime.batch import Prompts
 from mi_fast.runtime.console import say
 from mi_fast.runtime.devices import Precision, activation_dtype, explaining_memory, resolve_precision
+from mi_fast.runtime.graph_proof import ProvenGraphs
 from mi_fast.runtime.graphs import Graphed
+from mi_fast.runtime.ranks import Ranks
 from mi_fast.tokens.codec import Codec
 from mi_fast.tokens.values import Value
 
@@ -52,7 +56,13 @@ def report_cuts(count: int) -> None:
         say(f"{count:,} prompts were too long, and were cut in their longest field.")
 
 
+def _compiles_kernels(device: torch.device) -> bool:
+    return device.type == "cuda"
+
+
 class Predictor:
+    """With `cuda_graphs=None`, a GPU replays small batches from graphs once it has warmed up; with True, at once."""
+
     def __init__(
         self,
         bundle: Bundle,
@@ -60,7 +70,7 @@ class Predictor:
         precision: Precision = "auto",
         decoder: DecoderName = "auto",
         batch_size: int | None = None,
-        cuda_graphs: bool = False,
+        cuda_graphs: bool | None = None,
     ) -> None:
         self.settings = bundle.settings
         self.instructions = bundle.instructions
@@ -77,23 +87,53 @@ class Predictor:
         self._tree = TreeDecoder(self.model)
         self._graphed: dict[Callable, Graphed] = {}
         self._rows_so_far = 0
-        self._is_warm = device.type != "cuda"  # A CPU has nothing to compile.
-        if cuda_graphs:
-            for function in (self.model.resnet, self.model.encode, self._tree.step):
-                self._graphed[function] = Graphed(function, _GRAPHS)
-            self.warm_up()  # A graph keeps the kernels that it was captured with.
-        self._forget_biases()
+        self._is_warm = False
+        self._uses_graphs = _compiles_kernels(device) if cuda_graphs is None else cuda_graphs
+        self._keep_biases()
+        if cuda_graphs or not _compiles_kernels(device):
+            self.warm_up()
 
-    def warm_up(self) -> None:
-        """Changes from the plain ops to a GPU's fast kernels. Answering does that once it has seen enough rows."""
-        if not self._is_warm:
-            self._is_warm = True
-            self._forget_biases()  # Kernels differ in how they want a bias padded.
+    def warm_up(self, ranks: Ranks | None = None) -> None:
+        """Changes from the plain ops to a GPU's fast kernels and graphs, once they are proven.
 
-    def _forget_biases(self) -> None:
+        Answering does that by itself when it has seen enough rows. With `ranks`, all call this and choose alike.
+        """
+        if self._is_warm:
+            return
+        if kernel_proof.is_needed(self.device):
+            cases = inference_cases(self.settings, self.model.vocabulary_size, self.device)
+            dtype = activation_dtype(self.precision)
+            in_use = backend.settled(self.device)  # As by the training run that this predictor validates.
+            with torch.inference_mode(), self._own_device():
+                kernel_proof.prove_kernels(cases, dtype, ranks or Ranks(self.device), kept=in_use)
+            self._keep_biases()  # Afresh: kernels differ in how they want a bias padded.
+        if self._uses_graphs:
+            self._graphed = {
+                self.model.resnet: ProvenGraphs(self.model.resnet, _GRAPHS, "the ResNet"),
+                self.model.encode: ProvenGraphs(self._encode_without_kept_biases, _GRAPHS, "the encoder"),
+                self._tree.step: ProvenGraphs(self._tree.step, _GRAPHS, "a decoding step"),
+            }
+        self._is_warm = True
+
+    def warm_up_for(self, rows: int, ranks: Ranks) -> None:
+        """Before the ranks share out a job of that many rows, so that all answer with the same kernels."""
+        if rows >= _ROWS_WORTH_COMPILING:
+            self.warm_up(ranks)
+
+    def _keep_biases(self) -> None:
         for layer in self.model.parts(EncoderLayer):
-            # Under graphs none is kept: a graph would go on reading one that a longer one has replaced.
-            layer.known_biases = None if self._graphed else {}
+            layer.known_biases = {}
+
+    def _encode_without_kept_biases(self, features: Tensor, prompts: Prompts) -> Memory:
+        """A graph would go on reading a kept bias that a longer one has replaced."""
+        kept = {layer: layer.known_biases for layer in self.model.parts(EncoderLayer)}
+        for layer in kept:
+            layer.known_biases = None
+        try:
+            return self.model.encode(features, prompts)
+        finally:
+            for layer, biases in kept.items():
+                layer.known_biases = biases
 
     def _warmed_for(self, requests: Iterable[Request]) -> Iterable[Request]:
         """The same requests. It looks ahead, so that a long job runs on one set of kernels from its first row."""
@@ -108,8 +148,8 @@ class Predictor:
 
     def _kernels(self) -> AbstractContextManager:
         """Kernels that the user has asked for by name are used from the start."""
-        would_compile = not self._is_warm and any(name == "compiled" for _, name, _ in backend.describe(self.device))
-        return backend.use("reference") if would_compile else nullcontext()
+        is_unproven = not self._is_warm and backend.mode() == "auto"
+        return backend.use("reference") if is_unproven else nullcontext()
 
     def _default_batch_size(self) -> int:
         tokens_per_prompt = self.settings.grid**2 + _USUAL_PROMPT_TOKENS

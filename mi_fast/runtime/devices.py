@@ -86,11 +86,9 @@ def select_kernels(mode: backend.Mode, device: torch.device) -> None:
     """Refuses now what would fail at the first op."""
     backend.set_mode(mode)
     try:
-        chosen = backend.describe(device)
+        backend.describe(device)
     except RuntimeError as error:
         raise UserError(f"kernels={mode}: {error}") from None
-    if device.type == "cuda":
-        say("Kernels: " + ", ".join(f"{op} {name}" for op, name, _ in chosen))
 
 
 def local_cores() -> int:

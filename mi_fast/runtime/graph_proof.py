@@ -18,24 +18,21 @@ Result = TypeVar("Result")
 TOLERANCE = 0.02
 
 
-def replay_fault(function: Callable[..., Any], *arguments: Any) -> str | None:
-    """What is wrong with the first replay, if anything. `function` runs a few times, so that must do no harm."""
+def replay_fault(graphed: Callable[..., Any], *arguments: Any) -> str | None:
+    """What is wrong with the first replay of a new `Graphed`, if anything. Its function must be safe to run twice."""
     device = next(leaf.device for leaf in tree_leaves(arguments) if isinstance(leaf, Tensor))
 
-    def with_the_same_dropout(run: Callable[..., Any]) -> Any:
+    def run_with_the_same_dropout() -> Any:
         with torch.random.fork_rng([device] if device.type == "cuda" else []):
-            return tree_map_only(Tensor, torch.clone, run(*arguments))
+            return tree_map_only(Tensor, torch.clone, graphed(*arguments))
 
-    graphed = Graphed(function, limit=1)
-    expected = with_the_same_dropout(graphed)  # A shape's first call is plain, and its second is a replay.
+    expected = run_with_the_same_dropout()  # A shape's first call is plain, and its second is a replay.
     try:
-        found = with_the_same_dropout(graphed)
+        found = run_with_the_same_dropout()
     except RuntimeError as error:
         if is_out_of_memory(error):
             raise
         return f"fails with {cause_of(error)}"
-    finally:
-        graphed.clear()
     pairs = zip(tree_leaves(found), tree_leaves(expected), strict=True)
     worst = max(_relative_error(one, other) for one, other in pairs if isinstance(other, Tensor))
     return None if worst <= TOLERANCE else f"differs from a plain pass by {worst:.0%}"
@@ -61,8 +58,10 @@ class ProvenGraphs(Graphed[Result], Generic[Result]):
 
     def __call__(self, *arguments: Any) -> Result:
         if self._is_proven is None:
-            fault = replay_fault(self._function, *arguments)
+            self.clear()  # In case an earlier attempt ran out of memory.
+            fault = replay_fault(super().__call__, *arguments)
             self._is_proven = fault is None
             if fault:
+                self.clear()
                 say(f"The CUDA graph of {self._name} {fault}, so it runs without graphs.", every_rank=True)
         return super().__call__(*arguments) if self._is_proven else self._function(*arguments)

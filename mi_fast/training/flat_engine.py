@@ -141,9 +141,11 @@ class FlatEngine(Engine):
             return [loss, *(gradient[::stride].clone() for gradient, stride in zip(self._gradients, strides))]
 
         self._weight.fill_(1)
+        graphed = Graphed(loss_and_gradient, limit=1)
         try:
-            return replay_fault(loss_and_gradient, batch)
+            return replay_fault(graphed, batch)
         finally:
+            graphed.clear()
             for gradient in self._gradients:
                 gradient.zero_()  # No pass writes the gaps between the parameters.
 
