@@ -11,6 +11,7 @@ from torch import Tensor
 
 from mi_fast.kernels import backend
 from mi_fast.kernels.checks import expect
+from mi_fast.kernels.gradients import GradientSum
 
 
 class Places(NamedTuple):
@@ -20,8 +21,22 @@ class Places(NamedTuple):
     slots: Tensor  # long [packed rows]: each row's slot. A padding row names any slot.
 
 
+class SharedSums(NamedTuple):
+    """For states and a bias that several calls read, after each has gone through its sum's `watch`."""
+
+    states: GradientSum
+    bias: GradientSum
+
+
 def absorbed_attention(
-    q: Tensor, kv_weight: Tensor, kv_bias: Tensor, states: Tensor, bias: Tensor, places: Places | None, scale: float
+    q: Tensor,
+    kv_weight: Tensor,
+    kv_bias: Tensor,
+    states: Tensor,
+    bias: Tensor,
+    places: Places | None,
+    scale: float,
+    sums: SharedSums | None = None,
 ) -> Tensor:
     """q and the result: [N, H, D]; kv_weight: [2 * H * D, W]; kv_bias: [2 * H * D]; states: [samples, side, W].
 
@@ -44,7 +59,7 @@ def absorbed_attention(
     if backend.choose("absorbed_attention", q.device) == "triton":
         from mi_fast.kernels.absorbed_attention_triton import AbsorbedAttention
 
-        return AbsorbedAttention.apply(q, kv_weight, kv_bias, states, bias, places, scale)
+        return AbsorbedAttention.apply(q, kv_weight, kv_bias, states, bias, places, scale, sums)
     return reference(q, kv_weight, kv_bias, states, bias, places, scale)
 
 

@@ -13,8 +13,8 @@ import triton.language as tl
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from mi_fast.kernels.absorbed_attention import Places
-from mi_fast.kernels.gradients import new_gradient
+from mi_fast.kernels.absorbed_attention import Places, SharedSums
+from mi_fast.kernels.gradients import GradientSum, new_gradient
 from mi_fast.kernels.launch import check_dtype
 from mi_fast.kernels.rows_triton import load_fp32
 
@@ -60,7 +60,7 @@ def biased_softmax_forward(scores_ptr, bias_ptr, weights_ptr, side, scale, BLOCK
 
 
 @triton.jit
-def biased_softmax_backward(dweights_ptr, weights_ptr, dscores_ptr, side, BLOCK: tl.constexpr):
+def biased_softmax_backward(dweights_ptr, weights_ptr, dscores_ptr, dbias_ptr, side, BLOCK: tl.constexpr):
     start = tl.program_id(0).to(tl.int64) * side
     terms = tl.zeros([BLOCK], tl.float32)
     for first in range(0, side, BLOCK):
@@ -73,6 +73,9 @@ def biased_softmax_backward(dweights_ptr, weights_ptr, dscores_ptr, side, BLOCK:
         dweights = load_fp32(dweights_ptr + start + column, column < side)
         dscores = (dweights - mean) * load_fp32(weights_ptr + start + column, column < side)
         tl.store(dscores_ptr + start + column, dscores, mask=column < side)
+        if dbias_ptr is not None:
+            dbias = load_fp32(dbias_ptr + start + column, column < side) + dscores
+            tl.store(dbias_ptr + start + column, dbias, mask=column < side)
 
 
 def _moved(x: Tensor, index: Tensor | None, inverse: Tensor | None, bias: Tensor | None = None) -> Tensor:
@@ -107,6 +110,7 @@ class AbsorbedAttention(torch.autograd.Function):
         bias: Tensor,
         places: Places | None,
         scale: float,
+        sums: SharedSums | None,
     ) -> Tensor:
         check_dtype("absorbed_attention", q)
         _, heads, head_width = q.shape
@@ -124,6 +128,7 @@ class AbsorbedAttention(torch.autograd.Function):
         attended = _per_head_product(summed, value_weight.mT)
 
         ctx.scale = scale
+        ctx.sums = sums
         ctx.save_for_backward(q, kv_weight, states, wide, weights, summed, rows, slots)
         return _moved(attended, slots, rows, value_bias)
 
@@ -139,10 +144,15 @@ class AbsorbedAttention(torch.autograd.Function):
         dsummed = _per_head_product(dattended, value_weight).view(samples, -1, width)
         dweights = dsummed @ states.mT
         dscores = torch.empty_like(dweights)
-        biased_softmax_backward[(len(q) * heads,)](dweights, weights, dscores, side, BLOCK)
+        sums = ctx.sums or SharedSums(GradientSum(), GradientSum())
+        biased_softmax_backward[(len(q) * heads,)](dweights, weights, dscores, sums.bias.total, side, BLOCK)
         dwide = torch.empty_like(wide).baddbmm_(dscores, states, beta=0, alpha=ctx.scale).view(-1, heads, width)
         dq = _moved(_per_head_product(dwide, key_weight.mT), slots, rows)
-        dstates = (weights.mT @ dsummed).baddbmm_(dscores.mT, wide, alpha=ctx.scale)
+        dstates = sums.states.total
+        dstates = weights.mT @ dsummed if dstates is None else dstates.baddbmm_(weights.mT, dsummed)
+        sums.states.total = dstates.baddbmm_(dscores.mT, wide, alpha=ctx.scale)
+        if sums.bias.total is None:
+            sums.bias.total = dscores
 
         dkv_weight = new_gradient(kv_weight)
         dkey_weight, dvalue_weight = dkv_weight.view(2, heads, head_width, width)
@@ -150,4 +160,5 @@ class AbsorbedAttention(torch.autograd.Function):
         torch.bmm(_by_head(dattended).mT, _by_head(summed), out=dvalue_weight)
         dkv_bias = dout.new_zeros(2, heads, head_width)
         torch.sum(dattended, 0, out=dkv_bias[1])
-        return dq, dkv_weight, dkv_bias.flatten(), dstates, dscores, None, None
+        dshared = (None, None) if ctx.sums else (dstates, dscores)
+        return dq, dkv_weight, dkv_bias.flatten(), *dshared, None, None, None

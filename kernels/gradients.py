@@ -1,6 +1,7 @@
-"""Lets an op write a weight's gradient straight into the trainer's buffer, which saves a copy and its memory."""
+"""Lets ops write gradients where they are wanted: a weight's in the trainer's buffer, a shared tensor's in one sum."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -47,3 +48,33 @@ def new_gradient(weight: Tensor) -> Tensor:
 def _key(tensor: Tensor) -> tuple[int, int]:
     # Not its identity: an op may hold a reshaped view, and activation checkpointing a detached one.
     return tensor.data_ptr(), tensor.numel()
+
+
+class GradientSum:
+    """The gradient of a tensor that many layers read. Autograd would add up theirs in a pass for each layer.
+
+    A backward function that is given one adds to `total` inside its own kernels, and returns None for the tensor.
+    """
+
+    def __init__(self) -> None:
+        self.total: Tensor | None = None
+
+    def watch(self, tensor: Tensor) -> Tensor:
+        """The tensor as the layers must take it. Once they are all done, `total` goes on as its gradient."""
+        return _Watched.apply(tensor, self)
+
+
+class _Watched(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, tensor: Tensor, gradient_sum: GradientSum) -> Tensor:
+        ctx.gradient_sum = gradient_sum
+        ctx.set_materialize_grads(False)
+        return tensor.view_as(tensor)
+
+    @staticmethod
+    def backward(ctx: Any, from_autograd: Tensor | None) -> tuple[Tensor | None, None]:
+        total = ctx.gradient_sum.total
+        ctx.gradient_sum.total = None
+        if total is None or from_autograd is None:
+            return from_autograd if total is None else total, None
+        return total + from_autograd, None

@@ -43,13 +43,9 @@ def position_bias_forward(
     tl.store(out_ptr + cells, out, mask=mask)
 
 
-# fmt: off
-@triton.jit(do_not_specialize=["side", "patches", "distances", "head_stride", "distance_stride"])
-def position_bias_backward_text(
-    dout_ptr, dby_distance_ptr, side, patches, distances, head_stride, distance_stride,
-    BLOCK_Q: tl.constexpr, BLOCK_K: tl.constexpr,
-):
-    # fmt: on
+@triton.jit
+def _text_gradient(dout_ptr, dby_distance_ptr, side, patches, distances, BLOCK_Q: tl.constexpr, BLOCK_K: tl.constexpr):
+    """Fills BLOCK_K rows of one head in [distances, H]."""
     slot = tl.program_id(0) * BLOCK_K + tl.arange(0, BLOCK_K)
     total = tl.zeros([BLOCK_Q, BLOCK_K], tl.float32)
     for i0 in range(patches, side, BLOCK_Q):
@@ -57,19 +53,19 @@ def position_bias_backward_text(
         j = i - (slot - distances // 2)[None, :]
         mask = (i < side) & (j >= patches) & (j < side)
         total += tl.load(dout_ptr + _head_start(side) + i * side + j, mask=mask, other=0.0)
-    slots_ptr = dby_distance_ptr + tl.program_id(2) * head_stride + slot * distance_stride
+    slots_ptr = dby_distance_ptr + slot * tl.num_programs(2) + tl.program_id(2)
     tl.store(slots_ptr, tl.sum(total, 0), mask=slot < distances)
 
 
 # fmt: off
-@triton.jit(do_not_specialize=["side"])
-def position_bias_backward_image(
-    dout_ptr, dtable_ptr, side,
+@triton.jit
+def _image_gradient(
+    dout_ptr, dtable_ptr, side, line,
     GRID: tl.constexpr, OFFSETS: tl.constexpr, TABLE_ROWS: tl.constexpr, BLOCK_X: tl.constexpr, BLOCK_DX: tl.constexpr,
 ):
     # fmt: on
-    """A program fills the table's rows of one head and one dy, with zeros for offsets that the grid lacks."""
-    dy = tl.program_id(0) - OFFSETS // 2
+    """Fills the table's rows of one head and one dy, with zeros for offsets that the grid lacks."""
+    dy = line - OFFSETS // 2
     dx = tl.arange(0, 2 * BLOCK_X) - (GRID - 1)
     x = tl.arange(0, BLOCK_X)[:, None]
     key_x = x - dx[None, :]
@@ -81,11 +77,27 @@ def position_bias_backward_image(
 
     head_ptr = dtable_ptr + tl.program_id(2)
     heads = tl.num_programs(2)
-    middle = tl.program_id(0) * OFFSETS + OFFSETS // 2
+    middle = line * OFFSETS + OFFSETS // 2
     tl.store(head_ptr + (middle + dx) * heads, tl.sum(total, 0), mask=(dx < GRID) & (middle + dx < TABLE_ROWS))
     any_dx = tl.arange(0, BLOCK_DX) - OFFSETS // 2
     is_absent = (tl.abs(any_dx) >= GRID) & (any_dx <= OFFSETS // 2)
     tl.store(head_ptr + (middle + any_dx) * heads, 0.0, mask=is_absent & (middle + any_dx < TABLE_ROWS))
+
+
+# fmt: off
+@triton.jit(do_not_specialize=["side", "distances"])
+def position_bias_backward(
+    dout_ptr, dby_distance_ptr, dtable_ptr, side, distances,
+    GRID: tl.constexpr, OFFSETS: tl.constexpr, TABLE_ROWS: tl.constexpr,
+    BLOCK_Q: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_X: tl.constexpr, BLOCK_DX: tl.constexpr,
+):
+    # fmt: on
+    """A head's first programs serve the text. They are too few to fill a GPU, so the image's run beside them."""
+    line = tl.program_id(0) - tl.cdiv(distances, BLOCK_K)
+    if line < 0:
+        _text_gradient(dout_ptr, dby_distance_ptr, side, GRID * GRID, distances, BLOCK_Q, BLOCK_K)
+    elif dtable_ptr is not None:
+        _image_gradient(dout_ptr, dtable_ptr, side, line, GRID, OFFSETS, TABLE_ROWS, BLOCK_X, BLOCK_DX)
 
 
 class PositionBias(torch.autograd.Function):
@@ -111,22 +123,25 @@ class PositionBias(torch.autograd.Function):
     def backward(ctx: Any, dout: Tensor) -> tuple[Tensor | None, ...]:
         dout = dout.contiguous()
         heads, side, _ = dout.shape
-        dby_distance = dout.new_empty(ctx.distances, heads).T  # The table's own layout.
-        position_bias_backward_text[triton.cdiv(ctx.distances, BLOCK_K), 1, heads](
-            dout, dby_distance, side, ctx.grid**2, ctx.distances, *dby_distance.stride(), BLOCK_Q, BLOCK_K
-        )
-        if ctx.grid == 0:
-            return dout, dby_distance, None, None
-        dimage_table = dout.new_empty(IMAGE_TABLE_ROWS, heads)
-        position_bias_backward_image[triton.cdiv(IMAGE_TABLE_ROWS, IMAGE_OFFSETS), 1, heads](
+        dby_distance = dout.new_empty(ctx.distances, heads)  # The table's own layout.
+        programs = triton.cdiv(ctx.distances, BLOCK_K)
+        dimage_table = None
+        if ctx.grid:
+            dimage_table = dout.new_empty(IMAGE_TABLE_ROWS, heads)
+            programs += triton.cdiv(IMAGE_TABLE_ROWS, IMAGE_OFFSETS)
+        position_bias_backward[programs, 1, heads](
             dout,
+            dby_distance,
             dimage_table,
             side,
+            ctx.distances,
             GRID=ctx.grid,
             OFFSETS=IMAGE_OFFSETS,
             TABLE_ROWS=IMAGE_TABLE_ROWS,
-            BLOCK_X=triton.next_power_of_2(ctx.grid),
+            BLOCK_Q=BLOCK_Q,
+            BLOCK_K=BLOCK_K,
+            BLOCK_X=triton.next_power_of_2(max(ctx.grid, 1)),
             BLOCK_DX=triton.next_power_of_2(IMAGE_OFFSETS),
             num_warps=8,
         )
-        return dout, dby_distance, dimage_table, None
+        return dout, dby_distance.T, dimage_table, None

@@ -8,6 +8,7 @@ from mi_fast.kernels import backend, residual_norm_native
 from mi_fast.kernels.checks import expect
 
 EPS = 1e-5
+_SEEDS = 1 << 62
 
 Affine = tuple[Tensor, Tensor]
 """A LayerNorm's weight and bias."""
@@ -18,6 +19,13 @@ def adds_bias_for_free(device: torch.device) -> bool:
     return backend.choose("residual_norm", device) == "triton"
 
 
+def draw_seeds(count: int, dropout: float, device: torch.device) -> list[Tensor | None]:
+    """A `seed` for each of `count` calls, from one launch. None where the back end draws its masks itself."""
+    if dropout == 0 or backend.choose("residual_norm", device) != "triton":
+        return [None] * count
+    return list(torch.randint(_SEEDS, (count,), device=device).unbind())
+
+
 def residual_norm(
     branch: Tensor,
     residual: Tensor | None,
@@ -26,10 +34,11 @@ def residual_norm(
     dropout: float,
     *,
     branch_bias: Tensor | None = None,
+    seed: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
     """Returns stream = residual + dropout(inner_norm(branch + branch_bias)), and outer_norm(stream).
 
-    branch, residual and both results: [N, C]; branch_bias: [C].
+    branch, residual and both results: [N, C]; branch_bias: [C]; seed: from `draw_seeds`, or drawn here.
     The mask follows torch's generator for the device, but each back end draws a different one from it.
     """
     expect("branch", branch, (None, None))
@@ -46,7 +55,9 @@ def residual_norm(
     if chosen == "triton":
         from mi_fast.kernels.residual_norm_triton import ResidualNorm
 
-        return ResidualNorm.apply(branch, branch_bias, residual, *affines, dropout, EPS)
+        if seed is None:
+            (seed,) = draw_seeds(1, dropout, branch.device)
+        return ResidualNorm.apply(branch, branch_bias, residual, *affines, dropout, seed, EPS)
     if branch_bias is not None:
         branch = branch + branch_bias
     if chosen == "native":

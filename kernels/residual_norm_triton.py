@@ -3,6 +3,9 @@
 
 No mask is stored: both passes compute it from a seed. The seed is a device tensor drawn from torch's generator, so it
 changes with each replay of a CUDA graph and comes out the same when activation checkpointing runs the op again.
+
+With an inner norm, the backward pass must read the branch anyway. It then rebuilds the stream from that and the
+residual, which the op before has kept. So it reads no more than it would, and this stream need not be kept.
 """
 
 from typing import Any
@@ -18,6 +21,7 @@ from mi_fast.kernels.rows_triton import (
     Tiling,
     column_sums,
     layer_norm,
+    layer_norm_again,
     layer_norm_backward,
     load_fp32,
     load_vector,
@@ -25,14 +29,21 @@ from mi_fast.kernels.rows_triton import (
     tile_of,
 )
 
+norm_kernel = triton.jit(do_not_specialize=["rows"], do_not_specialize_on_alignment=["seed_ptr"])
+
 
 @triton.jit
-def _drop(tile, seed_ptr, dropout, row, BLOCK_C: tl.constexpr):
+def _survivors(seed_ptr, dropout, row, BLOCK_C: tl.constexpr):
     # Philox gives four numbers a call, and its rounds would otherwise cost more than the kernel's loads.
     counter = row[:, None] * (BLOCK_C // 4) + tl.arange(0, BLOCK_C // 4)[None, :]
     a, b, c, d = tl.rand4x(tl.load(seed_ptr), counter)
     uniform = tl.interleave(tl.interleave(a, b), tl.interleave(c, d))
-    return tl.where(uniform >= dropout, tile * (1 / (1 - dropout)), 0.0)
+    return uniform >= dropout
+
+
+@triton.jit
+def _drop(tile, survivors, dropout):
+    return tl.where(survivors, tile * (1 / (1 - dropout)), 0.0)
 
 
 @triton.jit
@@ -44,7 +55,7 @@ def _load_branch(branch_ptr, bias_ptr, cells, mask):
 
 
 # fmt: off
-@triton.jit(do_not_specialize=["rows"])
+@norm_kernel
 def residual_norm_forward(
     branch_ptr, branch_bias_ptr, residual_ptr, inner_weight_ptr, inner_bias_ptr, outer_weight_ptr, outer_bias_ptr,
     seed_ptr, stream_ptr, normed_ptr, inner_statistics_ptr, outer_statistics_ptr, rows, dropout, eps,
@@ -56,7 +67,7 @@ def residual_norm_forward(
     if inner_weight_ptr is not None:
         x = layer_norm(x, inner_weight_ptr, inner_bias_ptr, inner_statistics_ptr, row, rows, mask, eps, C)
     if seed_ptr is not None:
-        x = _drop(x, seed_ptr, dropout, row, BLOCK_C)
+        x = _drop(x, _survivors(seed_ptr, dropout, row, BLOCK_C), dropout)
     if residual_ptr is not None:
         x += load_fp32(residual_ptr + cells, mask)
     # The norm takes the stream as it is stored, which is what the backward pass will see.
@@ -68,10 +79,11 @@ def residual_norm_forward(
 
 
 # fmt: off
-@triton.jit(do_not_specialize=["rows"])
+@norm_kernel
 def residual_norm_backward(
-    dstream_ptr, dnormed_ptr, branch_ptr, branch_bias_ptr, stream_ptr, inner_weight_ptr, outer_weight_ptr, seed_ptr,
-    inner_statistics_ptr, outer_statistics_ptr, dbranch_ptr, dresidual_ptr, sums_ptr, rows, dropout,
+    dstream_ptr, dnormed_ptr, stream_ptr, branch_ptr, branch_bias_ptr, residual_ptr,
+    inner_weight_ptr, inner_bias_ptr, outer_weight_ptr, seed_ptr, inner_statistics_ptr, outer_statistics_ptr,
+    dbranch_ptr, dresidual_ptr, sums_ptr, rows, dropout,
     C: tl.constexpr, BLOCK_ROWS: tl.constexpr, BLOCK_C: tl.constexpr,
 ):
     # fmt: on
@@ -82,21 +94,32 @@ def residual_norm_backward(
     dbranch_bias = tl.zeros([BLOCK_ROWS, BLOCK_C], tl.float32)
     for index in range(tl.program_id(0), tl.cdiv(rows, BLOCK_ROWS), tl.num_programs(0)):
         row, cells, mask = tile_of(index, rows, C, BLOCK_ROWS, BLOCK_C)
+        if seed_ptr is not None:
+            survivors = _survivors(seed_ptr, dropout, row, BLOCK_C)
+        if inner_weight_ptr is None:
+            stream = load_fp32(stream_ptr + cells, mask)
+        else:
+            branch = _load_branch(branch_ptr, branch_bias_ptr, cells, mask)
+            stream = layer_norm_again(branch, inner_weight_ptr, inner_bias_ptr, inner_statistics_ptr, row, rows, mask)
+            if seed_ptr is not None:
+                stream = _drop(stream, survivors, dropout)
+            if residual_ptr is not None:
+                stream += load_fp32(residual_ptr + cells, mask)
+            stream = stream.to(dbranch_ptr.dtype.element_ty).to(tl.float32)
+
         dx = load_fp32(dnormed_ptr + cells, mask)
         outer_dbias += dx
-        x = load_fp32(stream_ptr + cells, mask)
-        dx, terms = layer_norm_backward(dx, x, outer_weight_ptr, outer_statistics_ptr, row, rows, mask, C)
+        dx, terms = layer_norm_backward(dx, stream, outer_weight_ptr, outer_statistics_ptr, row, rows, mask, C)
         outer_dweight += terms
         if dstream_ptr is not None:
             dx += load_fp32(dstream_ptr + cells, mask)
         if dresidual_ptr is not None:
             tl.store(dresidual_ptr + cells, dx, mask=mask)
         if seed_ptr is not None:
-            dx = _drop(dx, seed_ptr, dropout, row, BLOCK_C)
+            dx = _drop(dx, survivors, dropout)
         if inner_weight_ptr is not None:
             inner_dbias += dx
-            x = _load_branch(branch_ptr, branch_bias_ptr, cells, mask)
-            dx, terms = layer_norm_backward(dx, x, inner_weight_ptr, inner_statistics_ptr, row, rows, mask, C)
+            dx, terms = layer_norm_backward(dx, branch, inner_weight_ptr, inner_statistics_ptr, row, rows, mask, C)
             inner_dweight += terms
         tl.store(dbranch_ptr + cells, dx, mask=mask)
         if branch_bias_ptr is not None:
@@ -122,6 +145,7 @@ class ResidualNorm(torch.autograd.Function):
         outer_weight: Tensor,
         outer_bias: Tensor,
         dropout: float,
+        seed: Tensor | None,
         eps: float,
     ) -> tuple[Tensor, Tensor]:
         branch = branch.contiguous()
@@ -133,7 +157,6 @@ class ResidualNorm(torch.autograd.Function):
         rows = len(branch)
         ctx.tiling = Tiling.of("residual_norm", branch)
         ctx.dropout = float(dropout)
-        seed = torch.randint(1 << 62, (1,), device=branch.device) if dropout > 0 else None
 
         stream = torch.empty_like(branch)
         normed = torch.empty_like(branch)
@@ -144,8 +167,8 @@ class ResidualNorm(torch.autograd.Function):
         residual_norm_forward[(ctx.tiling.tiles,)](
             *inputs, stream, normed, *statistics, rows, ctx.dropout, eps, **ctx.tiling.settings
         )
-        kept_branch = branch if has_inner else None
-        ctx.save_for_backward(kept_branch, branch_bias, stream, inner_weight, outer_weight, seed, *statistics)
+        kept = (None, branch, branch_bias, residual) if has_inner else (stream, None, branch_bias, None)
+        ctx.save_for_backward(*kept, inner_weight, inner_bias, outer_weight, seed, *statistics)
         ctx.set_materialize_grads(False)  # The last layer's stream has no gradient, and zeros would cost two passes.
         return stream, normed
 
@@ -153,19 +176,20 @@ class ResidualNorm(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, dstream: Tensor | None, dnormed: Tensor | None) -> tuple[Tensor | None, ...]:
         saved = ctx.saved_tensors
-        _, branch_bias, stream, inner_weight, outer_weight, *_ = saved
-        has_inner = inner_weight is not None
+        stream, branch, branch_bias, _, _, _, outer_weight, *_ = saved
+        has_inner = stream is None
+        like = branch if has_inner else stream
         has_bias = branch_bias is not None
         _, _, wants_residual, *_ = ctx.needs_input_grad
-        upstream = contiguous(dstream, torch.zeros_like(stream) if dnormed is None else dnormed)
-        dbranch = torch.empty_like(stream)
-        dresidual = torch.empty_like(stream) if wants_residual else None
-        sums = ctx.tiling.new_sums(2 + 2 * has_inner + has_bias, stream.device)
+        upstream = contiguous(dstream, torch.zeros_like(like) if dnormed is None else dnormed)
+        dbranch = torch.empty_like(like)
+        dresidual = torch.empty_like(like) if wants_residual else None
+        sums = ctx.tiling.new_sums(2 + 2 * has_inner + has_bias, like.device)
         residual_norm_backward[(ctx.tiling.summing_programs,)](
-            *upstream, *saved, dbranch, dresidual, sums, len(stream), ctx.dropout, **ctx.tiling.settings
+            *upstream, *saved, dbranch, dresidual, sums, len(like), ctx.dropout, **ctx.tiling.settings
         )
         vectors = column_sums(sums, outer_weight.dtype).unbind()
         douter = vectors[:2]
         dinner = vectors[2:4] if has_inner else (None, None)
         dbranch_bias = vectors[-1] if has_bias else None
-        return dbranch, dbranch_bias, dresidual, *dinner, *douter, None, None
+        return dbranch, dbranch_bias, dresidual, *dinner, *douter, None, None, None

@@ -104,6 +104,14 @@ def layer_norm(x, weight_ptr, bias_ptr, statistics_ptr, row, rows, mask, eps, C:
 
 
 @triton.jit
+def layer_norm_again(x, weight_ptr, bias_ptr, statistics_ptr, row, rows, mask):
+    """What `layer_norm` returned, from the statistics that it stored."""
+    centred = x - load_fp32(statistics_ptr + 2 * row, row < rows)[:, None]
+    inverse_std = load_fp32(statistics_ptr + 2 * row + 1, row < rows)
+    return centred * inverse_std[:, None] * load_vector(weight_ptr, mask) + load_vector(bias_ptr, mask)
+
+
+@triton.jit
 def layer_norm_backward(dout, x, weight_ptr, statistics_ptr, row, rows, mask, C: tl.constexpr):
     """dx, and each element's term of the weight's gradient. Like dout, both are zero outside the mask."""
     inverse_std = load_fp32(statistics_ptr + 2 * row + 1, row < rows)[:, None]

@@ -11,8 +11,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from mi_fast.kernels.absorbed_attention import Places, absorbed_attention
+from mi_fast.kernels.absorbed_attention import Places, SharedSums, absorbed_attention
 from mi_fast.kernels.attention import cross_attention
+from mi_fast.kernels.gradients import GradientSum
 from mi_fast.kernels.segments import Segments, packed_slots, padded_rows
 from mi_fast.model.architecture import Architecture
 from mi_fast.model.encoder import Memory
@@ -46,6 +47,7 @@ class Absorbed(NamedTuple):
     states: Tensor  # [samples, side, width]
     bias: Tensor  # [samples, queries * heads, side]
     places: Places | None = None  # None if all samples have equally many queries.
+    sums: SharedSums | None = None
 
 
 class Projected(NamedTuple):
@@ -66,7 +68,9 @@ def cross_context(
     heads, _, side = bias.shape
     own_bias = F.embedding(positions[rows], bias.transpose(0, 1).flatten(1)).view(*rows.shape, heads, side)
     slots, _ = packed_slots(queries, len(positions))
-    return Absorbed(padded.states, padded.masked_bias(own_bias.permute(2, 0, 1, 3)), Places(rows.flatten(), slots))
+    masked_bias = padded.masked_bias(own_bias.permute(2, 0, 1, 3))
+    sums = SharedSums(states=GradientSum(), bias=GradientSum())
+    return Absorbed(sums.states.watch(padded.states), sums.bias.watch(masked_bias), Places(rows.flatten(), slots), sums)
 
 
 class CrossAttention(Attention):
@@ -78,8 +82,10 @@ class CrossAttention(Attention):
     def forward(self, x: Tensor, context: Absorbed | Projected) -> Branch:
         q = self.q_proj(x).unflatten(1, (self.heads, self.head_width))
         if isinstance(context, Absorbed):
+            states, bias, places, sums = context
             kv_weight = self.kv_proj.merged_weight()
-            return self.project_out(absorbed_attention(q, kv_weight, self.kv_proj.bias, *context, self.scale))
+            attended = absorbed_attention(q, kv_weight, self.kv_proj.bias, states, bias, places, self.scale, sums)
+            return self.project_out(attended)
         memory, bias, positions, queries = context
         kv = self.kv_proj(memory.states).unflatten(1, (2, self.heads, self.head_width))
         return self.project_out(cross_attention(q, kv, bias, positions, queries, memory.segments, self.scale))

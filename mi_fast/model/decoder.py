@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from mi_fast.kernels.position_bias import IMAGE_TABLE_ROWS, image_relative, position_bias
 from mi_fast.model.architecture import Architecture
 from mi_fast.model.cross_attention import Absorbed, CrossAttention, Projected
-from mi_fast.model.layers import Branch, FinalNorm, Layer, Positions, pad_rows, project
+from mi_fast.model.layers import Branch, FinalNorm, Layer, Positions, Seeds, pad_rows, project
 
 _START_AS_QUERY, _START_AS_KEY, _START_AS_BOTH = range(IMAGE_TABLE_ROWS - 3, IMAGE_TABLE_ROWS)
 
@@ -86,18 +86,18 @@ class DecoderLayer(Layer):
         return torch.cat([F.pad(text_bias, (0, codes)), F.pad(code_bias, (text, 0))], 1)
 
     def forward(
-        self, branch: Branch, stream: Tensor | None, attend: Attend, context: Absorbed | Projected
+        self, branch: Branch, stream: Tensor | None, attend: Attend, context: Absorbed | Projected, seeds: Seeds
     ) -> tuple[Branch, Tensor]:
-        return self.run(self._compute, branch, stream, attend, context)
+        return self.run(self._compute, branch, stream, attend, context, seeds)
 
     def _compute(
-        self, branch: Branch, stream: Tensor | None, attend: Attend, context: Absorbed | Projected
+        self, branch: Branch, stream: Tensor | None, attend: Attend, context: Absorbed | Projected, seeds: Seeds
     ) -> tuple[Branch, Tensor]:
-        stream, x = self.add_and_norm(branch, stream, None, self.self_attn_layer_norm)
+        stream, x = self.add_and_norm(branch, stream, None, self.self_attn_layer_norm, seeds[0])
         branch = self.self_attn(x, lambda qkv: attend(self, qkv))
-        stream, x = self.add_and_norm(branch, stream, self.self_attn_ln, self.encoder_attn_layer_norm)
+        stream, x = self.add_and_norm(branch, stream, self.self_attn_ln, self.encoder_attn_layer_norm, seeds[1])
         branch = self.encoder_attn(x, context)
-        stream, x = self.add_and_norm(branch, stream, self.cross_attn_ln, self.final_layer_norm)
+        stream, x = self.add_and_norm(branch, stream, self.cross_attn_ln, self.final_layer_norm, seeds[2])
         return self.feed_forward(x), stream
 
 
@@ -112,6 +112,7 @@ class Decoder(nn.Module):
     def forward(self, words: Tensor, is_code: Tensor | bool, attend: Attend, context: Absorbed | Projected) -> Tensor:
         branch = Branch(self.inputs(words, is_code))
         stream = None
-        for layer in self.layers:
-            branch, stream = layer(branch, stream, attend, context)
+        all_seeds = self.final.seeds_for(len(self.layers), per_layer=3, device=words.device)
+        for layer, seeds in zip(self.layers, all_seeds):
+            branch, stream = layer(branch, stream, attend, context, seeds)
         return self.final(branch, stream)

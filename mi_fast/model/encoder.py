@@ -11,7 +11,7 @@ from mi_fast.kernels.linear import linear
 from mi_fast.kernels.position_bias import position_bias
 from mi_fast.kernels.segments import Segments
 from mi_fast.model.architecture import Architecture
-from mi_fast.model.layers import Branch, FinalNorm, Layer, Positions, project
+from mi_fast.model.layers import Branch, FinalNorm, Layer, Positions, Seeds, project
 from mi_fast.runtime.batch import Prompts
 
 
@@ -98,17 +98,17 @@ class EncoderLayer(Layer):
         return known[grid]
 
     def forward(
-        self, branch: Branch, stream: Tensor | None, absolute: Tensor, prompts: Prompts
+        self, branch: Branch, stream: Tensor | None, absolute: Tensor, prompts: Prompts, *, seeds: Seeds
     ) -> tuple[Branch, Tensor]:
-        return self.run(self._compute, branch, stream, absolute, prompts)
+        return self.run(self._compute, branch, stream, absolute, prompts, seeds)
 
     def _compute(
-        self, branch: Branch, stream: Tensor | None, absolute: Tensor, prompts: Prompts
+        self, branch: Branch, stream: Tensor | None, absolute: Tensor, prompts: Prompts, seeds: Seeds
     ) -> tuple[Branch, Tensor]:
-        stream, x = self.add_and_norm(branch, stream, None, self.self_attn_layer_norm)
+        stream, x = self.add_and_norm(branch, stream, None, self.self_attn_layer_norm, seeds[0])
         bias = self._known_bias(absolute, prompts.grid)
         branch = self.self_attn(x, lambda qkv: self_attention(qkv, bias, prompts.segments, self.self_attn.scale))
-        stream, x = self.add_and_norm(branch, stream, self.attn_ln, self.final_layer_norm)
+        stream, x = self.add_and_norm(branch, stream, self.attn_ln, self.final_layer_norm, seeds[1])
         return self.feed_forward(x), stream
 
 
@@ -124,6 +124,7 @@ class Encoder(nn.Module):
         states, positions, absolute = self.inputs(words, features, prompts, is_fixed=is_fixed)
         branch = Branch(states)
         stream = None
-        for layer in self.layers:
-            branch, stream = layer(branch, stream, absolute, prompts)
+        all_seeds = self.final.seeds_for(len(self.layers), per_layer=2, device=states.device)
+        for layer, seeds in zip(self.layers, all_seeds):
+            branch, stream = layer(branch, stream, absolute, prompts, seeds=seeds)
         return Memory(self.final(branch, stream), positions, prompts.starts, prompts.offsets, prompts.segments.longest)

@@ -1,10 +1,10 @@
 """What the encoder and the decoder share.
 
 A layer takes and returns `(branch, stream)`, whose sum after dropout is the residual stream. Leaving that sum to the
-next layer lets one kernel add it and normalise it, while each layer still touches only its own parameters.
+next layer lets one kernel add it and normalise it. The branch's bias is the only parameter that crosses layers.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -17,11 +17,14 @@ from mi_fast.kernels.gelu_norm import gelu_norm
 from mi_fast.kernels.linear import linear
 from mi_fast.kernels.packed_weights import PackedWeights
 from mi_fast.kernels.position_bias import IMAGE_TABLE_ROWS, MAX_GRID, TEXT_TABLE_ROWS
-from mi_fast.kernels.residual_norm import adds_bias_for_free, residual_norm
+from mi_fast.kernels.residual_norm import adds_bias_for_free, draw_seeds, residual_norm
 from mi_fast.kernels.scale_weights import scale_weights
 from mi_fast.model.architecture import Architecture
 
 TEXT_POSITIONS = 1026
+
+Seeds = Sequence[Tensor | None]
+"""One for each dropout of a layer."""
 
 
 class Branch(NamedTuple):
@@ -119,14 +122,32 @@ class Dropping(nn.Module):
 
     dropout = 0.0
 
+    @property
+    def active_dropout(self) -> float:
+        return self.dropout if self.training else 0.0
+
     def add_and_norm(
-        self, branch: Branch, stream: Tensor | None, inner: nn.LayerNorm | None, outer: nn.LayerNorm
+        self,
+        branch: Branch,
+        stream: Tensor | None,
+        inner: nn.LayerNorm | None,
+        outer: nn.LayerNorm,
+        seed: Tensor | None = None,
     ) -> tuple[Tensor, Tensor]:
-        inner_affine = None if inner is None else (inner.weight, inner.bias)
-        dropout = self.dropout if self.training else 0.0
         return residual_norm(
-            branch.rows, stream, inner_affine, (outer.weight, outer.bias), dropout, branch_bias=branch.bias
+            branch.rows,
+            stream,
+            inner=None if inner is None else (inner.weight, inner.bias),
+            outer=(outer.weight, outer.bias),
+            dropout=self.active_dropout,
+            branch_bias=branch.bias,
+            seed=seed,
         )
+
+    def seeds_for(self, layers: int, per_layer: int, device: torch.device) -> list[Seeds]:
+        """For a stack of layers that drop as this module does."""
+        seeds = draw_seeds(layers * per_layer, self.active_dropout, device)
+        return [seeds[first : first + per_layer] for first in range(0, len(seeds), per_layer)]
 
 
 class Layer(Dropping):
@@ -145,10 +166,7 @@ class Layer(Dropping):
 
     def feed_forward(self, x: Tensor) -> Branch:
         norm = self.ffn_layernorm
-        rows, bias = self.fc2.branch(gelu_norm(self.fc1(x, add_bias=False), self.fc1.bias, norm.weight, norm.bias))
-        if bias is not None and self.training:
-            bias = bias.clone()  # The next layer adds it, by when ZeRO-3 has released this one's parameters.
-        return Branch(rows, bias)
+        return self.fc2.branch(gelu_norm(self.fc1(x, add_bias=False), self.fc1.bias, norm.weight, norm.bias))
 
     def run(self, compute: Callable[..., tuple[Branch, Tensor]], *inputs: Any) -> tuple[Branch, Tensor]:
         if self.recompute and torch.is_grad_enabled():
