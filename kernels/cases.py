@@ -338,7 +338,7 @@ def awkward_cases() -> list[Case]:
         pool_epilogue_case(3, 24, 9, 12),
         pool_epilogue_case(1, 64, 2, 1),
         bottlenecks_case(2, 24, 40, 17, stride=2),
-        bottlenecks_case(1, 8, 8, 3, stride=1),
+        bottlenecks_case(1, 64, 72, 3, stride=1),
         scale_weights_case([(9, 300), (5, 147), (9, 300), (9, 300)]),
         scale_weights_case([(300, 3, 16)]),
         position_bias_case(2, 70, 5),

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from mi_fast.kernels.rows_triton import load_fp32
 
-# Two programs fit a processor, so that one's epilogue overlaps the other's product. Not tuned on a GPU.
+# On an H100 at least two programs fit a processor, so that one's epilogue overlaps the other's product. Not tuned.
 BLOCK_ROWS = 128
 BLOCK_COLUMNS = 128
 BLOCK_DEPTH_BYTES = 128
@@ -81,16 +81,19 @@ def pointwise_conv_backward(
     dx = _product(dout_ptr, kernel_ptr, down, column, pixels, outputs, inputs, inputs, 1, BLOCK_ROWS, BLOCK_DEPTH)
     if dshortcut_ptr is not None:
         dx += load_fp32(*_cells(dshortcut_ptr, down, column, pixels, inputs, BLOCK_ROWS))
+    dx = dx.to(dx_ptr.dtype.element_ty)  # Already here, so that the rest needs half the registers.
     if x_ptr is not None:
-        dx = tl.where(load_fp32(*_cells(x_ptr, down, column, pixels, inputs, BLOCK_ROWS)) <= 0, 0.0, dx)
-        tl.store(sums_ptr + down * inputs + column, tl.sum(dx, 0), mask=column < inputs)
+        x_ptrs, mask = _cells(x_ptr, down, column, pixels, inputs, BLOCK_ROWS)
+        dx = tl.where(tl.load(x_ptrs, mask=mask, other=0.0) <= 0, tl.zeros_like(dx), dx)
     dx_ptrs, mask = _cells(dx_ptr, down, column, pixels, inputs, BLOCK_ROWS)
     tl.store(dx_ptrs, dx, mask=mask)
+    if x_ptr is not None:
+        tl.store(sums_ptr + down * inputs + column, tl.sum(dx.to(tl.float32), 0), mask=column < inputs)
 
 
-def _plan(pixels: int, width: int, like: Tensor) -> tuple[tuple[int], dict[str, int]]:
+def _plan(pixels: int, width: int, like: Tensor, *, is_narrow: bool = False) -> tuple[tuple[int], dict[str, int]]:
     """The grid and the settings for a result of [pixels, width]."""
-    is_narrow = width <= BLOCK_COLUMNS // 2
+    is_narrow = is_narrow or width <= BLOCK_COLUMNS // 2
     columns = BLOCK_COLUMNS // 2 if is_narrow else BLOCK_COLUMNS
     settings = {
         "BLOCK_ROWS": BLOCK_ROWS,
@@ -125,6 +128,7 @@ def pointwise_input_gradient(
     dx = dout.new_empty(*dout.shape[:-1], inputs)
     parts = 0 if relu_output is None else triton.cdiv(pixels, BLOCK_ROWS)
     sums = dout.new_empty(parts, inputs, dtype=torch.float32)
-    grid, settings = _plan(pixels, inputs, dout)
+    # Reading a shortcut's gradient takes so many registers that only one program of full width would fit a processor.
+    grid, settings = _plan(pixels, inputs, dout, is_narrow=dshortcut is not None)
     pointwise_conv_backward[grid](dout, kernel, dshortcut, relu_output, dx, sums, pixels, inputs, outputs, **settings)
     return dx, sums

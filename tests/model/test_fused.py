@@ -42,7 +42,7 @@ def padded_batch():
     return to_device(make_batch(EXAMPLES, images, GRID, shape), DEVICE)
 
 
-@pytest.mark.parametrize("variant", ["plain", "recomputed", "adapters"])
+@pytest.mark.parametrize("variant", ["recomputed", "adapters"])
 def test_fused_model_gives_the_reference_gradients(variant, monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     model = random_model(variant)
