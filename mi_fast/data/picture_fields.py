@@ -14,7 +14,7 @@ EMBEDDED_PICTURE = "holds the picture itself, which is not read; save each pictu
 _MAX_PATH_CHARS = 4096
 _MAX_DEPTH = 4  # How far into a field's lists and objects a picture is looked for.
 _MAX_ITEMS = 16
-_URL = re.compile(r"[a-z][a-z0-9+.-]+://", re.IGNORECASE)
+_URL = re.compile(r"[a-z][a-z0-9+.-]+://|https?:/", re.IGNORECASE)  # pathlib drops one of the two slashes.
 # JPEG, PNG, GIF, WebP, TIFF and BMP, or a file that is boxed as HEIC and AVIF are.
 _BASE64_PICTURE = re.compile(r"(/9j/|iVBORw0KGgo|R0lGOD|UklGR|SUkqA|TU0AK|Qk[0-3]|AAAA..Z0eXB)[\w+/=\s-]{40}", re.ASCII)
 _PRINTED_BYTES = ("b'\\xff\\xd8", "b'\\x89PNG", "{'bytes': b")  # What pandas writes into a CSV file.
@@ -32,7 +32,7 @@ _PICTURE_KEY = re.compile(
 
 
 def is_url(path: str) -> bool:
-    return "://" in path and _URL.match(path) is not None
+    return _URL.match(path) is not None
 
 
 def is_embedded_picture(value: object) -> bool:

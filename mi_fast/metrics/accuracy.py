@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 
 from mi_fast.metrics.boxes import box_f1
 from mi_fast.metrics.text import folded, normalised
@@ -14,6 +15,7 @@ _DIGITS = {word: str(number) for number, word in enumerate(_NUMBER_WORDS)}
 _LEADING_ARTICLE = re.compile(r"\A\s*(a|an|the)\s+(?=[^\W\d]{2})", re.IGNORECASE)
 
 
+@lru_cache(maxsize=256)  # Each of a row's answers is compared with all the others.
 def _open_form(text: str) -> str:
     """For a question without options, where "two" is as good as "2", and "the cat" as "cat"."""
     words = normalised(_LEADING_ARTICLE.sub("", text)).split()
@@ -38,9 +40,11 @@ def _nearest_box(prediction: Value, options: Sequence[Value]) -> list[Value]:
 
 def _meant_options(prediction: Value, options: Sequence[Value]) -> list[Value]:
     """The options that an answer is closest to: as it is written, else but for case, else once normalised."""
+    if not options:
+        return []
     if exact := [option for option in options if option.parts == prediction.parts]:
         return exact
-    if options and all(option.kind == "box" for option in options):
+    if all(option.kind == "box" for option in options):
         return _nearest_box(prediction, options)
     answer = prediction.text
     for form in (str, folded, normalised):

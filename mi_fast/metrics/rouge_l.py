@@ -1,5 +1,6 @@
 """ROUGE-L for every script. ASCII text scores exactly as in `rouge-score` with stemming."""
 
+import re
 from collections.abc import Sequence
 from functools import cache, lru_cache
 from typing import Any
@@ -8,6 +9,7 @@ from mi_fast.metrics.text import folded
 from mi_fast.tokens.values import Value
 
 _SCRIPTS_WITHOUT_SPACES = ("Han", "Hiragana", "Katakana", "Thai", "Lao", "Khmer", "Myanmar")
+_ASCII_WORD = re.compile("[a-z0-9]+")  # Several times faster than the pattern for every script.
 _SHORTEST_STEMMED = 4  # As in `rouge-score`.
 
 
@@ -25,7 +27,7 @@ class _Tokenizer:
 
     def tokenize(self, text: str) -> list[str]:
         text = folded(text)
-        words = self._words.findall(text)
+        words = _ASCII_WORD.findall(text) if text.isascii() else self._words.findall(text)
         if not words:  # An answer may be a sign or an emoji alone.
             return [sign for sign in text if not sign.isascii() and not sign.isspace()]
         return [self._stem(word) if len(word) >= _SHORTEST_STEMMED and word.isascii() else word for word in words]

@@ -9,7 +9,7 @@ from typing import Any
 # NFKC would do much the same, but it also turns 10² into 102.
 _FULL_WIDTH_OFFSET = 0xFEE0
 _PLAIN_FORMS = {code + _FULL_WIDTH_OFFSET: code for code in range(ord("!"), ord("~") + 1)}
-_PLAIN_FORMS |= str.maketrans("\u2212\u2010\u2011\u2012\u2013\u00b4`", "-----''")
+_PLAIN_FORMS |= str.maketrans("\u2212\u2010\u2011\u2012\u2013\u00b4", "-----'")
 
 _NUMBER = re.compile(r"(?:\d|(?<![\w.])\.(?=\d))(?:[.,]?\d)*")
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
@@ -18,7 +18,10 @@ _DECIMAL = re.compile(r"\d*\.\d+")
 
 def folded(text: str) -> str:
     """Without differences of letter case, of character width, or in how accents are encoded."""
-    return unicodedata.normalize("NFC", unicodedata.normalize("NFD", text.translate(_PLAIN_FORMS)).casefold())
+    if text.isascii():
+        return text.lower()
+    decomposed = unicodedata.normalize("NFD", text.translate(_PLAIN_FORMS))
+    return unicodedata.normalize("NFC", decomposed.casefold())
 
 
 def _plain_number(found: re.Match[str]) -> str:
@@ -45,7 +48,7 @@ def _marks() -> Any:
           | (?<=\w) \#                           # C#.
           | %
         )
-        | \p{P}
+        | \p{P} | `
         | (?<![\w+]) \+ (?=\d)                   # A plus sign changes no number.
         | \p{Cf} | \ufe0f                        # Invisible.
         """,
@@ -56,6 +59,8 @@ def _marks() -> Any:
 @lru_cache(maxsize=1 << 14)  # Options recur, and each of a row's answers is compared with all the others.
 def normalised(text: str) -> str:
     """Folded, with single spaces and plain numbers. Punctuation goes unless it carries meaning; symbols stay."""
-    text = _NUMBER.sub(_plain_number, folded(text))
-    text = _marks().sub(lambda found: found["meaningful"] or "", text)
+    text = folded(text)
+    if not text.replace(" ", "").isalpha():  # Most answers are words alone.
+        text = _NUMBER.sub(_plain_number, text)
+        text = _marks().sub(lambda found: found["meaningful"] or "", text)
     return " ".join(text.split())
