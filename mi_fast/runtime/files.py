@@ -8,7 +8,7 @@ import re
 import shutil
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -71,6 +71,13 @@ def naming(path: str | Path) -> Iterator[None]:
         raise
 
 
+def _copy_permissions(source: Path, to: Path) -> None:
+    status = source.stat()
+    with suppress(OSError):  # Under another group, the same mode would let others in.
+        os.chown(to, -1, status.st_gid)
+    shutil.copymode(source, to)
+
+
 def _put_folder(partial: Path, path: Path) -> None:
     """For when a folder is at `path` already."""
     must_stay = path.is_mount() or path.samefile(".")
@@ -80,7 +87,7 @@ def _put_folder(partial: Path, path: Path) -> None:
         return
     replaced = path.with_name(f".{path.name}.replaced")  # A rename cannot replace a folder that has files in it.
     remove(replaced)
-    shutil.copymode(path, partial)
+    _copy_permissions(path, partial)
     path.rename(replaced)
     partial.rename(path)
     remove(replaced)
@@ -107,7 +114,7 @@ def atomic(path: Path) -> Iterator[Path]:
                 _put_folder(partial, target)
             else:
                 if target.is_file():
-                    shutil.copymode(target, partial)
+                    _copy_permissions(target, partial)
                 partial.replace(target)
             _flush(target.parent)
     except OSError as error:
@@ -162,7 +169,7 @@ def replacing_last(path: Path, document: object) -> Iterator[None]:
     with atomic(path) as partial:
         partial.write_bytes(json_bytes(document))
         if path.is_file():
-            shutil.copymode(path, partial)
+            _copy_permissions(path, partial)
             path.resolve().unlink()
         yield
 

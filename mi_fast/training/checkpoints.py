@@ -1,5 +1,6 @@
 """A checkpoint is a model folder with the optimizer's state and the run's progress beside it."""
 
+import re
 import zlib
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, replace
@@ -18,6 +19,7 @@ from mi_fast.training.engine import OptimizerState
 FORMAT_VERSION = 1
 _STATE_FILE, _OPTIMIZER_FILE = "state.json", "optimizer.safetensors"
 STEP_PATTERN = "step-" + "[0-9]" * 8
+_CHECKPOINT_NAME = re.compile(r"(damaged-)?step-\d{8}|\.step-\d{8}\.\w+")
 
 
 @dataclass
@@ -38,7 +40,9 @@ def step_of(folder: Path) -> int:
 
 
 def is_checkpoint_file(path: Path) -> bool:
-    return path.name in (*MODEL_FILES, _STATE_FILE, _OPTIMIZER_FILE) or path.name.endswith(".partial")
+    """A copy that somebody has made under another name is theirs."""
+    is_ours = path.name in (*MODEL_FILES, _STATE_FILE, _OPTIMIZER_FILE) or path.name.endswith(".partial")
+    return is_ours and _CHECKPOINT_NAME.fullmatch(path.parent.name) is not None
 
 
 def _checksum(path: Path) -> int:

@@ -1,5 +1,6 @@
 """The folder of one run, and the guard against mixing two runs in it."""
 
+import re
 from collections.abc import Mapping
 from itertools import count
 from pathlib import Path
@@ -23,6 +24,7 @@ FORMAT_VERSION = 1
 RUN_FILE = "run.json"
 DEEPSPEED_FILE = "ds_config.json"
 EXPORT_FILE = "training.json"
+_MODEL_NAME = re.compile(r"model(-step-\d{8}(-\d+)?)?")
 # A checkpoint cannot go on under another value of these.
 _SHAPE_KEYS = frozenset(
     {*identity.SOURCE_KEYS, "bins", "bpe_size", "lora_rank", "lora_alpha", "freeze_resnet", "optimizer"}
@@ -34,11 +36,13 @@ def headline(scores: Mapping[str, Any]) -> float:
 
 
 def _is_validation_file(path: Path) -> bool:
-    return path.name in (SCORES_FILE, PREDICTIONS_FILE, LOCK_FILE) or path.parent.name == PROGRESS_FOLDER
+    if path.parent.name == PROGRESS_FOLDER:
+        return path.parent.parent.match(STEP_PATTERN)
+    return path.name in (SCORES_FILE, PREDICTIONS_FILE, LOCK_FILE) and path.parent.match(STEP_PATTERN)
 
 
 def _is_model_file(path: Path) -> bool:
-    return path.name in (*MODEL_FILES, EXPORT_FILE)
+    return path.name in (*MODEL_FILES, EXPORT_FILE) and _MODEL_NAME.fullmatch(path.parent.name) is not None
 
 
 def _is_events_file(path: Path) -> bool:
@@ -90,8 +94,9 @@ class RunFolder:
 
     def clear(self, guard: Guard) -> None:
         """Removes the run's results, or refuses before removing any."""
+        models = [path for path in self.path.iterdir() if _MODEL_NAME.fullmatch(path.name)]
         folders = {
-            **dict.fromkeys([self.model, *self.path.glob(f"model-{STEP_PATTERN}*")], _is_model_file),
+            **dict.fromkeys(models, _is_model_file),
             self.checkpoints.folder: is_checkpoint_file,
             self.path / "valid": _is_validation_file,
             self.path / EVENTS_FOLDER: _is_events_file,

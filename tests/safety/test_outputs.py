@@ -217,13 +217,17 @@ def test_corrected_labels_on_a_finished_run_are_trained_on_or_refused(train, dat
     (run / "model/README.md").write_text("my model card")
     assert NOT_OURS in refused(capsys, run, *train, "--overwrite")
     (run / "model/README.md").unlink()
+    backup = shutil.copytree(run / "checkpoints/step-00000004", run / "checkpoints/my-best")
+    assert NOT_OURS in refused(capsys, run, *train, "--overwrite")
+    backup = backup.rename(run / "model-step-00000004-backup")
     from_itself = f"model={run}", "bins=null", "bpe_size=null"
     assert INPUT in refused(capsys, run, *train, *from_itself, "--overwrite")
 
     succeeds(capsys, *train, "--overwrite")
     succeeds(capsys, *train, f"output={tmp_path / 'fresh'}")
     assert largest_difference(weights_of(run / "model"), weights_of(tmp_path / "fresh/model")) == 0
-    assert (run / "model/model.safetensors").exists() and (run / "notes.txt").read_text() == "mine"
+    assert (backup / "model.safetensors").exists()
+    assert (run / "notes.txt").read_text() == "mine"
     assert any(not tensor.equal(before[name]) for name, tensor in weights_of(run / "model").items())
     assert "steps already" in succeeds(capsys, *train, "--overwrite")
 
