@@ -167,7 +167,8 @@ class Trainer:
         lr = self.set_rate(step)
         torch.manual_seed(mix(config.seed, step, self.ranks.rank))
         tokens = sum(own.tokens for own in reports)
-        outcome = self.engine.step(data.batches, max(own.batches for own in reports), max(tokens, 1), self._filler)
+        most_batches = max(own.batches for own in reports)
+        outcome = self.engine.step(data.batches, most_batches, max(tokens, 1), self._filler, data.recut)
         step += 1
         self.progress.step = step
         places = [place for own in reports for place in own.places]
@@ -202,6 +203,7 @@ class Trainer:
         if self.ranks.first((output / SCORES_FILE).exists):  # It was done before the run was interrupted.
             return
         bundle = self._current(merged=True)
+        self.engine.release_memory()
         predictor = Predictor(bundle, self.ranks.device, config.precision, config.decoder)
         model = {"name": f"{self.run.path} at step {step}", "fingerprint": bundle.fingerprint()}
         try:
