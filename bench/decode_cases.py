@@ -9,7 +9,7 @@ from bench.reporting import Row, Target, fastest, lookup, ratio
 from mi_fast.model.architecture import SIZES
 from mi_fast.runtime.errors import UserError
 
-OURS, OURS_INT8, GRAPHED, ENCODER = "ours", "ours, int8", "ours, CUDA graphs", "our encoder alone"
+OURS, OURS_INT8, UNGRAPHED, ENCODER = "ours", "ours, int8", "ours, no CUDA graphs", "our encoder alone"
 EAGER, COMPILED = BASELINES = "plain, eager", "plain, compiled"
 ONNX_FP32, ONNX_INT8, OPENVINO, OPENVINO_INT8 = EXPORTS = (
     "ONNX Runtime, fp32",
@@ -17,7 +17,7 @@ ONNX_FP32, ONNX_INT8, OPENVINO, OPENVINO_INT8 = EXPORTS = (
     "OpenVINO, its own default",
     "OpenVINO, int8",
 )
-SIDES = OURS, OURS_INT8, GRAPHED, ENCODER, *BASELINES, *EXPORTS
+SIDES = OURS, OURS_INT8, UNGRAPHED, ENCODER, *BASELINES, *EXPORTS
 
 KINDS = "evaluation", "many-options", "four-options", "latency", "encoder"
 GPU_GRIDS = {
@@ -73,7 +73,7 @@ def targets(rows: Sequence[Row], case: Case, on_gpu: bool) -> list[Target]:
     if case.kind == "encoder":
         return [lead("the fastest export", EXPORTS, OURS_INT8 if case.with_int8 else OURS, 1)]
     if case.kind == "latency" and on_gpu:
-        return [Target(f"{case.name}: {GRAPHED}, ms", time_of(GRAPHED), 25, is_ceiling=True)]
+        return [Target(f"{case.name}: ours, ms", time_of(OURS), 25, is_ceiling=True)]
 
     is_gpu_evaluation = on_gpu and case.kind == "evaluation"
     found = [lead("the fastest plain loop", BASELINES, OURS, 2 if is_gpu_evaluation else 1)]

@@ -12,7 +12,7 @@ import torch
 
 import mi_fast
 from bench import flops, rates, timing, workloads
-from bench.decode_cases import COMPILED, EAGER, ENCODER, GRAPHED, OURS, OURS_INT8, Case
+from bench.decode_cases import COMPILED, EAGER, ENCODER, OURS, OURS_INT8, UNGRAPHED, Case
 from bench.isolation import Result, Sides, attempted
 from bench.plain.evaluation import PlainLoop, Question, Reply
 from bench.plain.ofa import PlainOFA
@@ -128,7 +128,7 @@ def answer_sides(case: Case, plan: Plan) -> Sides:
     if case.with_int8:
         sides[OURS_INT8] = lambda: measurement.ours(models.load(precision="int8"))
     if measurement.on_gpu and case.kind == "latency":
-        sides[GRAPHED] = lambda: measurement.ours(models.load(cuda_graphs=True))
+        sides[UNGRAPHED] = lambda: measurement.ours(models.load(cuda_graphs=False))
     if case.kind == "four-options":
         sides[ENCODER] = measurement.our_encoder
     if case.compiles:

@@ -11,6 +11,8 @@ from typing import Any
 
 import torch
 
+from mi_fast.runtime.allocators import tune_allocators
+
 _SLOW_IMPORTS = ["torch", "torch._dynamo", "deepspeed", "mi_fast.training.run"]
 
 Result = dict[str, Any]
@@ -21,6 +23,7 @@ THE_REST = "the rest"  # Stands for the sides that a failure kept from being mea
 
 
 def _context() -> Any:
+    tune_allocators()  # Some of its settings are read at start-up, from the environment.
     # Forking saves the imports, but CUDA does not survive it.
     context = multiprocessing.get_context("spawn" if torch.cuda.is_available() else "forkserver")
     context.set_forkserver_preload(_SLOW_IMPORTS)

@@ -31,6 +31,7 @@ from mi_fast.training.checkpoints import Progress
 from mi_fast.training.config import find_config
 from mi_fast.training.curriculum import Curriculum
 from mi_fast.training.deepspeed_config import plan_deepspeed
+from mi_fast.training.fast_paths import FastPaths
 from mi_fast.training.flat_engine import FlatEngine
 from mi_fast.training.monitor import Monitor, StepFacts
 
@@ -172,9 +173,13 @@ class Ours:
         self.config, self.device, self._stage = setup.config, setup.device, setup.stage
         select_kernels(self.config.kernels, self.device)
         self._loader = setup.loader()
+        paths = FastPaths(self.config, setup.ranks)
+        paths.prove_kernels(setup.bundle)
         self.model = preparation.make_model(self.config, setup.bundle)
         setup.bundle = replace(setup.bundle, weights={})
-        self._engine = preparation.make_engine(self.config, setup.plan, self.model, self._loader, setup.ranks)
+        self._engine = preparation.make_engine(
+            self.config, setup.plan, self.model, self._loader, setup.ranks, paths.prove_graphs
+        )
         self.optimizer = self._engine.optimizer
         self.decoder = type(self._loader.decoder).__name__
         self._filler, self._checked_step = self._loader.synthetic(), checked_step
