@@ -170,6 +170,7 @@ class Evaluation:
             ranks.first(lambda: stack.enter_context(sole_user(output)))
             require_shared_folder(output, ranks)
             description, left = ranks.first(begin)
+            predictor.warm_up_for(len(self.rows), ranks)
             shares = ranks.each(lambda: self._answer_share(left, folder.journal, predictor, decoding, ranks))
             report_cuts(sum(cuts for cuts, _ in shares))
             say_damaged({path for _, damaged in shares for path in damaged})

@@ -21,6 +21,7 @@ from mi_fast.training import checkpoints, identity, preparation
 from mi_fast.training.config import SCRATCH_ONLY, TrainConfig, find_config
 from mi_fast.training.curriculum import Curriculum
 from mi_fast.training.deepspeed_config import DEFAULT_FILE, DeepSpeedPlan, plan_deepspeed
+from mi_fast.training.fast_paths import FastPaths
 from mi_fast.training.loop import Trainer
 from mi_fast.training.row_choice import RowChoice, read_row_choice
 from mi_fast.training.run_folder import RunFolder
@@ -144,11 +145,14 @@ def _prepare(config: TrainConfig, plan: DeepSpeedPlan, run: RunFolder, ranks: Ra
         say(f"Going on with changes in {', '.join(changes.values())}.")
     curriculum.print_rows()
 
+    fast_paths = FastPaths(config, ranks, is_resumed=checkpoint is not None)
+    fast_paths.prove_kernels(bundle)
+    fast_paths.prove_decoder(loader, curriculum)
     model = preparation.make_model(config, bundle)
     if not checkpoint and scratch_size(config.model):
         preparation.calibrate(model, loader, curriculum)
     embedding_rows = len(model.embed_tokens)
-    engine = preparation.make_engine(config, plan, model, loader, ranks)
+    engine = preparation.make_engine(config, plan, model, loader, ranks, fast_paths.prove_graphs)
     if checkpoint:
         engine.load_optimizer(checkpoints.read_optimizer(checkpoint, engine.trained, embedding_rows))
         say(f"Resuming from step {progress.step:,} of {curriculum.steps:,}.")
@@ -159,6 +163,7 @@ def _prepare(config: TrainConfig, plan: DeepSpeedPlan, run: RunFolder, ranks: Ra
             say(f"The earlier run in {run.path} is replaced.")
         run.set_model_aside()
         run.record(now, config, plan)
+        fast_paths.record()
         curriculum.row_choice.write(run.path)
         run.forget_validation_after(progress.step)
 
