@@ -39,9 +39,9 @@ def array(tensor: Tensor | None) -> Any:
         return None
     if tensor.dtype == torch.bfloat16:
         return tensor.view(torch.uint16).numpy()
-    return tensor.detach().numpy()
+    return tensor.numpy(force=tensor.requires_grad)
 
 
 def dense(tensor: Tensor | None) -> Any:
     """As `array`, for an input, which is copied if it is not contiguous."""
-    return None if tensor is None else array(tensor.contiguous())
+    return array(tensor if tensor is None or tensor.is_contiguous() else tensor.contiguous())

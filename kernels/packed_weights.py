@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -12,12 +13,12 @@ INT8_INPUT_LEVELS = 255
 
 
 class Int8Scales(NamedTuple):
-    steps: Tensor  # fp32 [outputs]: what 1 stands for in each output's weights
-    sums: Tensor  # fp32 [outputs]: the sum of those weights, after rounding
+    steps: np.ndarray  # fp32 [outputs]: what 1 stands for in each output's weights
+    sums: np.ndarray  # fp32 [outputs]: the sum of those weights, after rounding
 
 
 class PackedWeights(NamedTuple):
-    words: Tensor
+    words: np.ndarray
     shape: tuple[int, ...]  # Of the weights: [outputs, inputs], or [outputs, side, side, inputs].
     dtype: torch.dtype  # Of the inputs that they take.
     int8: Int8Scales | None = None
@@ -33,7 +34,7 @@ def pack(weight: Tensor, dtype: torch.dtype, *, int8: bool = False) -> PackedWei
         matrix = matrix.to(dtype)
     outputs, depth = matrix.shape
     words = _empty_words(outputs, depth, matrix)
-    extension().pack_weights(dense(matrix), array(words))
+    extension().pack_weights(dense(matrix), words)
     return PackedWeights(words, tuple(weight.shape), dtype, scales)
 
 
@@ -42,7 +43,7 @@ def pack_backward(weight: Tensor) -> PackedWeights:
     outputs, *window, inputs = weight.shape
     by_tap = weight.reshape(outputs, -1, inputs)
     words = _empty_words(inputs, by_tap.shape[1] * outputs, weight)
-    extension().pack_weights_backward(dense(by_tap), array(words))
+    extension().pack_weights_backward(dense(by_tap), words)
     return PackedWeights(words, (inputs, *window, outputs), weight.dtype)
 
 
@@ -51,8 +52,9 @@ def round_to_int8(matrix: Tensor) -> tuple[Tensor, Int8Scales]:
     largest = torch.maximum(matrix.amax(1), -matrix.amin(1))
     steps = (largest / INT8_WEIGHT_LIMIT).clamp(min=torch.finfo(torch.float32).tiny)
     rounded = (matrix / steps[:, None]).round_()
-    return rounded.to(torch.int8), Int8Scales(steps, sums=rounded.sum(1) * steps)
+    return rounded.to(torch.int8), Int8Scales(array(steps), sums=array(rounded.sum(1) * steps))
 
 
-def _empty_words(outputs: int, depth: int, like: Tensor) -> Tensor:
-    return torch.empty(extension().packed_size(outputs, depth, like.element_size()), dtype=torch.int32)
+def _empty_words(outputs: int, depth: int, like: Tensor) -> np.ndarray:
+    size = extension().packed_size(outputs, depth, like.element_size())
+    return array(torch.empty(size, dtype=torch.int32))  # Unlike NumPy, torch aligns memory to cache lines.

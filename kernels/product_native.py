@@ -45,16 +45,15 @@ def multiply(
     if x.dtype != weights.dtype or x.shape[-1] != weights.shape[-1]:
         raise ValueError(f"the weights take {weights.shape[-1]} values of {weights.dtype}, not {x.dtype} {x.shape}")
     outputs = weights.shape[0]
-    picture = (ceil(size / stride) for size in x.shape[1:-1])
-    out = x.new_empty((len(x), *picture, outputs), dtype=out_dtype)
-    scales = weights.int8 and tuple(map(array, weights.int8))
+    count, *picture, _ = x.shape
+    out = x.new_empty((count, *[ceil(size / stride) for size in picture], outputs), dtype=out_dtype)
     residual_rows = None if residual is None else dense(residual).reshape(-1, outputs)
     extension().product(
         dense(x),
         _side(weights.shape),
         stride,
-        array(weights.words),
-        scales,
+        weights.words,
+        weights.int8,
         dense(bias),
         residual_rows,
         relu,

@@ -7,6 +7,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from mi_fast.kernels import backend
 from mi_fast.kernels.checks import expect
+from mi_fast.kernels.native import array, dense, extension
 
 # Elements of keys and values that the reference gathers at a time: a CPU wants them in cache, a GPU few launches.
 CPU_CHUNK_ELEMENTS = 1 << 21
@@ -30,7 +31,13 @@ def tree_attention(q: Tensor, pool: Tensor, paths: Tensor, bias: Tensor, scale: 
     expect("bias", bias, (q.shape[1], bias.shape[-1], bias.shape[-1]))
     if not 1 <= paths.shape[1] <= bias.shape[-1]:
         raise ValueError(f"paths must have from 1 to {bias.shape[-1]} columns, the bias's side, not {paths.shape[1]}")
-    if backend.choose("tree_attention", q.device) == "triton":
+    chosen = backend.choose("tree_attention", q.device, q.dtype)
+    if chosen == "native":
+        out = q.new_empty(q.shape)
+        k, v = array(pool).swapaxes(0, 1)
+        extension().tree_attention(array(q), k, v, dense(paths), dense(bias.to(q.dtype)), scale, array(out))
+        return out
+    if chosen == "triton":
         from mi_fast.kernels.tree_attention_triton import attend
 
         return attend(q, pool, paths, bias, scale)

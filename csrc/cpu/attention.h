@@ -21,6 +21,28 @@ struct Heads {
   T* at(Index token, Index head) const { return values + token * token_stride + head * head_stride; }
 };
 
+// One query's softmax, but for its division: leaves exp(score - largest) for the visible keys in `out`, then zeros up
+// to `columns`, and returns 1 / their sum. `products` is overwritten. Both have room for whole registers.
+template <typename T, typename Out>
+float exponentiate(float* products, float scale, const T* bias, Index visible, Index columns, Out* out) {
+  Floats largest = broadcast(-INFINITY);
+  for_each_vector(visible, [&](Index at, auto count) {
+    const Floats score = first_lanes(load(products + at) * scale + load(bias + at, count), count, -INFINITY);
+    store(products + at, score);
+    largest = maximum(largest, score);
+  });
+  const float shift = largest_of(largest);
+  Floats total{};
+  Index at = 0;
+  for (; at < visible; at += LANES) {
+    const Floats power = exp_of_negative(load(products + at) - shift);
+    store(out + at, power);
+    total += power;
+  }
+  for (; at < columns; at += LANES) store(out + at, Floats{});
+  return visible ? 1 / sum_of(total) : 0;
+}
+
 template <typename T>
 struct Attention {
   Heads<const T> q, k, v;
@@ -153,12 +175,7 @@ struct Attention {
     }
 
     Left copy_rows(const Buffer<Word>& buffer, Heads<const T> source, Index first, Index count, Index head) const {
-      for (Index row = 0; row < count; ++row) {
-        Word* words = buffer.data() + row * width_steps;
-        write(words + width_steps - 1, Word{});  // The row may end inside its last word.
-        std::memcpy(words, source.at(first + row, head), op.width * sizeof(T));
-      }
-      return {buffer.data(), width_steps, 1};
+      return copy_as_left(source.at(first, head), source.token_stride, count, op.width, buffer.data());
     }
 
     Index visible_keys(const Segment& own, Index query) const {
@@ -178,28 +195,9 @@ struct Attention {
       return {reinterpret_cast<const Word*>(buffer.data()), stride / PER_WORD<T>, 1};
     }
 
-    // Leaves exp(score - largest) for one query's products in `out`, then zeros up to `columns`. Returns 1 / their sum.
     template <typename Out>
-    float exponentiate(float* products, const Segment& own, Index head, Index query, Index columns, Out* out) const {
-      const Index visible = visible_keys(own, query);
-      const T* bias = bias_of(own, head, query);
-      const float scale = op.scale;
-      Floats largest = broadcast(-INFINITY);
-      for_each_vector(visible, [&](Index at, auto count) {
-        const Floats score = first_lanes(load(products + at) * scale + load(bias + at, count), count, -INFINITY);
-        store(products + at, score);
-        largest = maximum(largest, score);
-      });
-      const float shift = largest_of(largest);
-      Floats total{};
-      Index at = 0;
-      for (; at < visible; at += LANES) {
-        const Floats power = exp_of_negative(load(products + at) - shift);
-        store(out + at, power);
-        total += power;
-      }
-      for (; at < columns; at += LANES) store(out + at, Floats{});
-      return visible ? 1 / sum_of(total) : 0;
+    float weigh(float* products, const Segment& own, Index head, Index query, Index columns, Out* out) const {
+      return exponentiate(products, op.scale, bias_of(own, head, query), visible_keys(own, query), columns, out);
     }
 
     const Attention op;
@@ -220,6 +218,9 @@ struct Attention {
       const Index stride = this->stride;
       const Panels keys = this->by_column(this->keys_by_column, op.k, own, head);
       const Panels values = this->by_row(values_by_row, op.v, own, head);
+      const bool is_last = own.first_key + own.keys == op.key_starts[op.segments];
+      const Index next_key = is_last ? 0 : own.first_key + own.keys;
+      const Index next_head = is_last ? head + 1 : head;
       for (Index query = first; query < end; query += FORWARD_BLOCK_QUERIES) {
         const Index rows = std::min(end - query, FORWARD_BLOCK_QUERIES);
         const Index columns = this->visible_keys(own, query + rows - 1);
@@ -229,14 +230,14 @@ struct Attention {
         float factors[FORWARD_BLOCK_QUERIES];
         for (Index row = 0; row < rows; ++row) {
           T* weights = this->weights.data() + row * stride;
-          factors[row] = this->exponentiate(this->scores.data() + row * stride, own, head, query + row, columns, weights);
+          factors[row] = this->weigh(this->scores.data() + row * stride, own, head, query + row, columns, weights);
         }
         const Sums sums{this->sums.data(), this->padded_width, false};
         multiply<T>(this->as_left(this->weights), values, rows, op.width, words_for<T>(columns), sums,
                     this->rows_of(out, own.first_query + query, rows, head),
                     this->rows_of(op.q, own.first_query + query + rows, rows, head),
-                    this->rows_of(op.k, own.first_key + query, rows, head + 1),
-                    this->rows_of(op.v, own.first_key + query, rows, head + 1));
+                    this->rows_of(op.k, next_key + query, rows, next_head),
+                    this->rows_of(op.v, next_key + query, rows, next_head));
         for (Index row = 0; row < rows; ++row)
           convert(sums.values + row * sums.row_stride, out.at(own.first_query + query + row, head), op.width,
                   factors[row]);
@@ -266,12 +267,18 @@ struct Attention {
         const Index columns = this->visible_keys(own, query + rows - 1);
         const Left queries = this->copy_rows(this->queries, op.q, first, rows, head);
         const Left upstreams = this->copy_rows(upstream_rows, upstream, first, rows, head);
-        multiply<T>(queries, keys, rows, columns, this->width_steps, {this->scores.data(), stride, false});
-        multiply<T>(upstreams, values, rows, columns, this->width_steps, {weight_gradients.data(), stride, false});
+        multiply<T>(queries, keys, rows, columns, this->width_steps, {this->scores.data(), stride, false},
+                    Region(this->bias_of(own, head, query), rows, op.bias_width, columns));
+        multiply<T>(upstreams, values, rows, columns, this->width_steps, {weight_gradients.data(), stride, false},
+                    this->rows_of(dq, first, rows, head), this->rows_of(dk, own.first_key + query, rows, head),
+                    this->rows_of(dv, own.first_key + query, rows, head));
         for (Index row = 0; row < rows; ++row) softmax_backward(own, head, query + row, row, columns, bias_sums);
 
         const Sums sums{this->sums.data(), padded_width, false};
-        multiply<T>(this->as_left(score_gradients), key_rows, rows, op.width, words_for<T>(columns), sums);
+        multiply<T>(this->as_left(score_gradients), key_rows, rows, op.width, words_for<T>(columns), sums,
+                    this->rows_of(op.q, first + rows, rows, head), this->rows_of(upstream, first + rows, rows, head),
+                    this->rows_of(op.k, own.first_key + own.keys + query, rows, head),
+                    this->rows_of(op.v, own.first_key + own.keys + query, rows, head));
         for (Index row = 0; row < rows; ++row)
           convert(sums.values + row * padded_width, dq.at(first + row, head), op.width, op.scale);
         add_over_queries(score_gradients, op.q.at(first, head), op.q.token_stride, rows, columns, key_sums);
@@ -291,7 +298,7 @@ struct Attention {
       const Index start = row * this->stride;
       float* powers = this->scores.data() + start;
       const float* gradients = weight_gradients.data() + start;
-      const float factor = this->exponentiate(powers, own, head, query, columns, powers);
+      const float factor = this->weigh(powers, own, head, query, columns, powers);
       Floats expected{};
       for (Index at = 0; at < columns; at += LANES) expected += load(powers + at) * load(gradients + at);
       const float mean_gradient = sum_of(expected) * factor;
@@ -311,15 +318,10 @@ struct Attention {
     void add_over_queries(const Buffer<T>& factors, const T* vectors, Index vector_stride, Index rows, Index keys,
                           const Buffer<float>& sums) {
       const Index stride = this->stride, steps = words_for<T>(rows);
-      const auto factor_row = [&](Index row) { return factors.data() + row * stride; };
-      for (Index step = 0; step < steps; ++step) {
-        Word* words = packed_factors.data() + step * stride;
-        pack_step<T>(factor_row, step, rows, round_up(keys, LANES), [&](Index at) { return words + at; });
-      }
+      const Left left = pack_as_left(factors.data(), stride, rows, keys, packed_factors.data(), stride);
       const Panels right{packed_vectors.data(), steps};
       pack(vectors, vector_stride, rows, this->op.width, right);
-      multiply<T>({packed_factors.data(), 1, stride}, right, keys, this->op.width, steps,
-                  {sums.data(), this->padded_width, true});
+      multiply<T>(left, right, keys, this->op.width, steps, {sums.data(), this->padded_width, true});
     }
 
     const Heads<const T> upstream;

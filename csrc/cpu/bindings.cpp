@@ -6,9 +6,11 @@
 #include "adamw.h"
 #include "arrays.h"
 #include "attention.h"
+#include "batched_product.h"
 #include "norms.h"
 #include "product.h"
 #include "product_gradients.h"
+#include "tree_attention.h"
 
 namespace mi_fast::cpu {
 namespace {
@@ -114,6 +116,36 @@ void bind_bias_gradient(const Array& upstream, const std::optional<Pair>& relu_o
     T* sums = data<T>(out, {width});
     const Unlocked unlocked;
     bias_gradient(source, relu_output, rows, width, passed, sums);
+  });
+}
+
+template <typename T>
+Matrices<T> matrices_of(const Array& array, Index batch, Index rows, Index columns) {
+  T* values = strided_data<T>(array, {batch, rows, columns});
+  const auto stride = [&](int axis) { return array.shape(axis) == 1 ? 1 : array.strides(axis) / Index{sizeof(T)}; };
+  require(stride(1) == 1 || stride(2) == 1, "neither a matrix's rows nor its columns are contiguous");
+  return {values, stride(0), stride(1), stride(2)};
+}
+
+void bind_batched_product(const Array& a, const Array& b, const Optional& addend, float scale, const Array& out) {
+  with_type_of(a, [&](auto type) {
+    using T = decltype(type);
+    const Index batch = a.shape(0), rows = a.shape(1), depth = a.shape(2), columns = b.shape(2);
+    require(a.size() > 0 && b.size() > 0, "a matrix is empty");
+    const BatchedProduct<T> product{
+        .a = matrices_of<const T>(a, batch, rows, depth),
+        .b = matrices_of<const T>(b, batch, depth, columns),
+        .addend = addend ? matrices_of<const T>(*addend, batch, rows, columns) : Matrices<const T>{nullptr, 0, 0, 1},
+        .out = matrices_of<T>(out, batch, rows, columns),
+        .batch = batch,
+        .rows = rows,
+        .depth = depth,
+        .columns = columns,
+        .scale = scale,
+    };
+    require(!product.addend.is_transposed() && !product.out.is_transposed(), "the addend or the output is transposed");
+    const Unlocked unlocked;
+    product.run();
   });
 }
 
@@ -288,6 +320,33 @@ struct AttentionInputs {
   }
 };
 
+void bind_tree_attention(const Array& q, const Array& k, const Array& v, const Array& paths, const Array& bias,
+                         float scale, const Array& out) {
+  with_type_of(q, [&](auto type) {
+    using T = decltype(type);
+    const Index nodes = q.shape(0), heads = q.shape(1), width = q.shape(2);
+    const Index pool_rows = k.shape(0), depth = paths.shape(1), side = bias.shape(1);
+    const TreeAttention<T> op{
+        .q = heads_of<const T>(q, nodes, heads, width),
+        .k = heads_of<const T>(k, pool_rows, heads, width),
+        .v = heads_of<const T>(v, pool_rows, heads, width),
+        .heads = heads,
+        .width = width,
+        .paths = data<const int32_t>(paths, {nodes, depth}),
+        .depth = depth,
+        .bias = data<const T>(bias, {heads, side, side}),
+        .side = side,
+        .scale = scale,
+    };
+    require(depth <= side, "a path is longer than the bias");
+    require(std::all_of(op.paths, op.paths + nodes * depth, [&](int32_t row) { return row < pool_rows; }),
+            "a path leads outside the pool");
+    const auto target = heads_of<T>(out, nodes, heads, width);
+    const Unlocked unlocked;
+    op.run(target);
+  });
+}
+
 double bind_squared_norm(const Array& values) {
   return with_type_of(values, [&](auto type) {
     const Index size = values.size();
@@ -324,6 +383,8 @@ PYBIND11_MODULE(MODULE_NAME, module) {
   module.def("product", &bind_product);
   module.def("weight_gradient", &bind_weight_gradient);
   module.def("bias_gradient", &bind_bias_gradient);
+  module.def("batched_product", &bind_batched_product);
+  module.def("tree_attention", &bind_tree_attention);
   module.def("gelu_norm", &bind_gelu_norm);
   module.def("gelu_norm_backward", &bind_gelu_norm_backward);
   module.def("residual_norm", &bind_residual_norm);

@@ -87,26 +87,24 @@ struct WeightGradient {
     if (rows.size() == 0) space.sums.clear();
     for (Index first = rows.first; first < rows.end; first += CHUNK_ROWS) {
       const Index count = std::min(rows.end - first, CHUNK_ROWS);
-      const auto upstream_row = [&](Index row) { return upstream + (first + row) * outputs + own_outputs.first; };
+      const T* own_upstream = upstream + first * outputs + own_outputs.first;
+      const Left left = pack_as_left(own_upstream, outputs, count, own_outputs.size(), space.left.data(), LEFT_STRIDE);
       const auto input_row = [&](Index row) {
         T* window = space.windows.data() + row % PER_WORD<T> * depth;
         return input.row(first + row, columns.first, columns.end, window) + columns.first;
       };
       const Index steps = words_for<T>(count);
-      for (Index step = 0; step < steps; ++step) {
-        Word* left = space.left.data() + step * LEFT_STRIDE;
-        pack_step<T>(upstream_row, step, count, own_outputs.size(), [&](Index at) { return left + at; });
+      for (Index step = 0; step < steps; ++step)
         pack_step<T>(input_row, step, count, columns.size(), [&](Index at) { return right.at(step, at); });
-      }
       const Sums sums{space.sums.data(), SUMS_STRIDE, first > rows.first};
-      const Left left{space.left.data(), 1, LEFT_STRIDE};
       const Index next_count = std::min(rows.end - first - count, CHUNK_ROWS);
       if (next_count > 0) {
-        const Region next_upstream(upstream_row(count), next_count, outputs, own_outputs.size());
+        const Region next_upstream(own_upstream + count * outputs, next_count, outputs, own_outputs.size());
         const Region next_input = input.region(first + count, next_count, columns.first, columns.end);
         multiply<T>(left, right, own_outputs.size(), columns.size(), steps, sums, next_upstream, next_input);
       } else {
-        const Region results(out + own_outputs.first * depth + columns.first, own_outputs.size(), depth, columns.size());
+        const T* corner = out + own_outputs.first * depth + columns.first;
+        const Region results(corner, own_outputs.size(), depth, columns.size());
         multiply<T>(left, right, own_outputs.size(), columns.size(), steps, sums, results);
       }
     }

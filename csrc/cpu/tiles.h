@@ -177,6 +177,26 @@ void pack(const T* matrix, Index row_stride, Index depth, Index columns, Panels 
     pack_step<T>(row_at, step, depth, columns, [&](Index column) { return panels.at(step, column); });
 }
 
+// A left operand from a matrix of [rows, depth].
+template <typename T>
+Left copy_as_left(const T* matrix, Index row_stride, Index rows, Index depth, Word* words) {
+  const Index steps = words_for<T>(depth);
+  for (Index row = 0; row < rows; ++row) {
+    write(words + (row + 1) * steps - 1, Word{});  // The row may end inside its last word.
+    copy(matrix + row * row_stride, depth, reinterpret_cast<T*>(words + row * steps));
+  }
+  return {words, steps, 1};
+}
+
+// A left operand from a matrix that is stored as [depth, rows]. `step_stride` leaves room for whole registers.
+template <typename T>
+Left pack_as_left(const T* matrix, Index stride, Index depth, Index rows, Word* words, Index step_stride) {
+  const auto row_at = [&](Index index) { return matrix + index * stride; };
+  for (Index step = 0; step < words_for<T>(depth); ++step)
+    pack_step<T>(row_at, step, depth, rows, [&](Index at) { return words + step * step_stride + at; });
+  return {words, 1, step_stride};
+}
+
 // Packs the columns from `first` to `end` of a matrix that is stored as [columns, depth]. `first` starts a register.
 template <typename T>
 void pack_transposed(const T* matrix, Index row_stride, Index depth, Index first, Index end, Panels panels) {
