@@ -17,7 +17,8 @@ bare() {
     PATH="$work/env/bin" CUDA_VISIBLE_DEVICES="" "$@" > log 2>&1 || { cat log; echo "failed from the wheel: $*"; exit 1; }
 }
 bare python -c "import mi_fast._native as n, mi_fast.kernels.backend as k; assert all(m.__file__.startswith('$work') for m in (n, k))"
-if ldd env/lib/*/site-packages/mi_fast/_native*.so | grep -i torch; then
+bare python -c "from mi_fast.kernels import native; assert not native.is_available() or native.extension().__file__.startswith('$work')"
+if ldd env/lib/*/site-packages/mi_fast/{_native,kernels/_cpu_}*.so | grep -i torch; then
     echo "the extension links against torch"
     exit 1
 fi

@@ -1,23 +1,24 @@
 #!/usr/bin/env bash
-# Fuzzes the C++ entry points under AddressSanitizer and UndefinedBehaviorSanitizer, in a copy of the package.
+# Runs the tests of the C++ code under AddressSanitizer and UndefinedBehaviorSanitizer, in a copy of the project.
 set -euo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)
-python=$root/.venv/bin/python
+python=${PYTHON:-$root/.venv/bin/python}
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
-mkdir "$work/mi_fast"
-touch "$work/mi_fast/__init__.py"
-cp "$root/tests/tokens/test_native.py" "$work"
-cat > "$work/conftest.py" <<'PYTHON'
-from hypothesis import settings
-
-settings.register_profile("fuzz", max_examples=2000, deadline=None, database=None)
-settings.load_profile("fuzz")
-PYTHON
-# shellcheck disable=SC2046
-g++ -std=c++17 -O1 -g -shared -fPIC -fsanitize=address,undefined -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS \
-    $("$python" -m pybind11 --includes) "$root"/csrc/*.cpp -o "$work/mi_fast/_native.so"
+cd "$root"
+git ls-files -z | xargs -0 cp --parents --no-dereference --target-directory "$work"
 cd "$work"
+
+compile() {
+    # shellcheck disable=SC2046
+    g++ -std=c++20 -O1 -g1 -shared -fPIC -fsanitize=address,undefined -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS \
+        $("$python" -m pybind11 --includes) "$@"
+}
+compile csrc/*.cpp -o mi_fast/_native.so
+# The narrowest build, in which the sanitizer sees every access: the others read partial registers through masks.
+compile -mavx2 -mfma -fopenmp -DMODULE_NAME=_cpu_avx2 csrc/cpu/*.cpp -o kernels/_cpu_avx2.so
+
 # Python itself leaks by design, and the sanitizer must be loaded before anything that throws.
-ASAN_OPTIONS=detect_leaks=0 LD_PRELOAD="$(g++ -print-file-name=libasan.so) $(g++ -print-file-name=libstdc++.so)" \
-    "$python" -m pytest --quiet -p no:cacheprovider test_native.py
+export ASAN_OPTIONS=detect_leaks=0 ATEN_CPU_CAPABILITY=avx2
+LD_PRELOAD="$(g++ -print-file-name=libasan.so) $(g++ -print-file-name=libstdc++.so)" \
+    "$python" -m pytest --quiet --capture=sys --hypothesis-profile fuzz tests/tokens/test_native.py tests/kernels/test_native_ops.py
