@@ -24,7 +24,7 @@ from mi_fast.data import formats
 from mi_fast.data.formats import Record, Report, fail
 from mi_fast.data.instructions import Instructions
 from mi_fast.data.picture_fields import find_picture
-from mi_fast.data.rows import Row, RowParser, task_of
+from mi_fast.data.rows import Row, RowParser, has_text_answers, task_of
 from mi_fast.data.splits import SPLITS
 from mi_fast.runtime.console import say
 from mi_fast.runtime.errors import UserError, located
@@ -227,8 +227,7 @@ class Dataset:
 
     def _has_text_answers(self, task: str) -> bool:
         if task not in self._answers_in_text:
-            outputs = (row.output for row in self._sound_rows(task) if row.output and not row.is_undecided)
-            self._answers_in_text[task] = next(outputs, None) == "text"
+            self._answers_in_text[task] = has_text_answers(self._sound_rows(task))
         return self._answers_in_text[task]
 
     def text_task_names(self) -> list[str]:

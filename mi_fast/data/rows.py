@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -82,6 +82,22 @@ def answer_kind(values: Sequence[Value]) -> str | None:
     if not kinds <= {"box", "boxes"}:
         return "text"
     return "box" if all(value.kind == "box" for value in values) else "boxes"
+
+
+def has_text_answers(rows: Iterable[Row]) -> bool:
+    """Takes the rows of one task, and goes by the first whose answer tells."""
+    outputs = (row.output for row in rows if row.output and not row.is_undecided)
+    return next(outputs, None) == "text"
+
+
+def decide_empty_lists(rows: Sequence[Row]) -> None:
+    """For rows in memory. A `Dataset` does the same for its own."""
+    undecided = [row for row in rows if row.is_undecided]
+    tasks = {row.task for row in undecided}
+    in_text = {task for task in tasks if has_text_answers(row for row in rows if row.task == task)}
+    for row in undecided:
+        if row.task in in_text:
+            row.decide_for_text()
 
 
 def task_of(raw: object, unnamed: str) -> str:

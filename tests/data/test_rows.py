@@ -16,6 +16,8 @@ import pytest
 
 from mi_fast.data.dataset import open_dataset
 from mi_fast.data.formats import MAX_LINE_BYTES
+from mi_fast.data.instructions import Instructions
+from mi_fast.data.rows import RowParser, decide_empty_lists
 from mi_fast.data.splits import files_for
 from mi_fast.runtime.errors import UserError
 from tests.support import write_jsonl
@@ -295,8 +297,11 @@ def test_text_that_only_resembles_a_picture_or_a_box_stays_text(fields, tmp_path
 )
 def test_an_empty_list_is_of_its_tasks_kind(others, own, output, metric, tmp_path):
     row = {"instruction": "Tags?", "image": "a.png", "target": []}
-    rows = rows_of(write_jsonl(tmp_path / "rows.jsonl", [row | own, row, row | {"target": others}]))
-    assert (rows[0].output, rows[0].metric) == (output, metric)
+    records = [row | own, row, row | {"target": others}]
+    in_memory = [RowParser(Instructions()).parse(record, "here", "", "rows") for record in records]
+    decide_empty_lists(in_memory)
+    for rows in (rows_of(write_jsonl(tmp_path / "rows.jsonl", records)), in_memory):
+        assert (rows[0].output, rows[0].metric) == (output, metric)
 
 
 @pytest.mark.parametrize(("on_disk", "written"), [("NFD", "NFC"), ("NFC", "NFD")])
