@@ -91,6 +91,17 @@ def select_kernels(mode: backend.Mode, device: torch.device) -> None:
         raise UserError(f"kernels={mode}: {error}") from None
 
 
+@contextmanager
+def tuning_convolutions(enabled: bool) -> Iterator[None]:
+    """Has cuDNN time its algorithms for each new shape, which pays only where there are few shapes."""
+    previous = torch.backends.cudnn.benchmark
+    torch.backends.cudnn.benchmark = previous or enabled
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.benchmark = previous
+
+
 def local_cores() -> int:
     """This rank's share of the machine's cores."""
     ranks_here = int(os.environ.get("LOCAL_WORLD_SIZE") or os.environ.get("LOCAL_SIZE") or 1)

@@ -18,7 +18,7 @@ from mi_fast.model.op_cases import training_cases
 from mi_fast.runtime import kernel_proof
 from mi_fast.runtime.batch import Batch
 from mi_fast.runtime.console import say
-from mi_fast.runtime.devices import DTYPES
+from mi_fast.runtime.devices import DTYPES, tuning_convolutions
 from mi_fast.runtime.errors import UserError
 from mi_fast.runtime.files import read_json, write_json
 from mi_fast.runtime.ranks import Ranks
@@ -74,7 +74,8 @@ class FastPaths:
             return
         cases = training_cases(bundle.settings, bundle.vocabulary.size, device)
         dtype = DTYPES[self._config.precision]
-        self._choices.kernels = kernel_proof.prove_kernels(cases, dtype, self._ranks, kept=self._choices.kernels)
+        with tuning_convolutions(self._config.cuda_graphs):
+            self._choices.kernels = kernel_proof.prove_kernels(cases, dtype, self._ranks, kept=self._choices.kernels)
 
     def prove_decoder(self, loader: Loader, curriculum: Curriculum) -> None:
         decoder = loader.decoder

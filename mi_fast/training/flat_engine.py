@@ -17,6 +17,7 @@ from mi_fast.kernels.gradients import write_gradients
 from mi_fast.model.ofa import OFA
 from mi_fast.runtime.batch import Batch, Recut
 from mi_fast.runtime.console import say
+from mi_fast.runtime.devices import tuning_convolutions
 from mi_fast.runtime.graph_proof import replay_fault
 from mi_fast.runtime.graphs import Graphed
 from mi_fast.runtime.ranks import Ranks
@@ -122,9 +123,10 @@ class FlatEngine(Engine):
 
     def _micro_step(self, batch: Batch) -> Tensor:
         """Leaves the batch's gradient in `_gradients`."""
-        loss = self.model(batch, self.config.label_smoothing)
         parameters = [self.trained[name] for name in self._gradient_views]
-        write_gradients(loss * self._weight, parameters, list(self._gradient_views.values()))
+        with tuning_convolutions(self.graphs is not None):  # Graphs come with a few bucketed shapes.
+            loss = self.model(batch, self.config.label_smoothing)
+            write_gradients(loss * self._weight, parameters, list(self._gradient_views.values()))
         return loss.detach()
 
     def try_out(self, batch: Batch) -> None:
