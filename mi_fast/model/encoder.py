@@ -67,8 +67,11 @@ class EncoderInputs(Positions):
         side = bias_side(prompts.segments.longest, states.device)
         if not is_fixed:
             return states, *self._positions(grid, side)
-        if grid not in self._known or len(self._known[grid][0]) < side:
-            self._known[grid] = self._positions(grid, side)
+        known_side = len(self._known[grid][0]) if grid in self._known else 0
+        # Even a longer bias may not do: attention may since have moved to a back end that needs an aligned side.
+        needed_side = bias_side(max(side, known_side), states.device)
+        if needed_side != known_side:
+            self._known[grid] = self._positions(grid, needed_side)
         positions, absolute = self._known[grid]
         return states, positions[:side], absolute
 

@@ -60,3 +60,22 @@ def test_fused_model_gives_the_reference_gradients(variant, monkeypatch):
     torch.testing.assert_close(loss, expected_loss)
     for name, place, gradient in zip(trained, places, expected):
         assert (place - gradient).norm() <= 1e-4 * gradient.norm() + 1e-6, name
+
+
+@torch.no_grad()
+def test_a_kept_bias_serves_shorter_prompts_and_another_back_end():
+    model = random_model("plain").eval()
+    features = torch.randn(1, GRID**2, model.resnet.channels, device=DEVICE)
+
+    def encoded(length):
+        batch = make_batch([Example([index % 20 for index in range(length)], 0, [2])], features, GRID)
+        return model.encode(features, to_device(batch.prompts, DEVICE)).states
+
+    with backend.use("reference"):
+        expected = encoded(5)
+        for layer in model.encoder.layers:
+            layer.known_biases = {}
+        encoded(70)
+        torch.testing.assert_close(encoded(5), expected, rtol=1e-4, atol=1e-4)
+        with backend.use_for("self_attention", "triton"):
+            torch.testing.assert_close(encoded(5), expected, rtol=1e-4, atol=1e-4)
