@@ -3,7 +3,7 @@
     python bench/ops.py [--ops gelu_norm,residual_norm] [--json FILE]
 
 A GPU runs OFA-large's shapes in bf16, as CUDA graphs; a CPU runs small ones in fp32. Results are checked before they
-are timed. This is the measurement behind GPU_DEFAULTS in kernels/backend.py; a star marks the present default.
+are timed. A star marks the back end that runs until the start-up trials have chosen one.
 """
 
 import sys
