@@ -251,7 +251,7 @@ def main() -> None:
     print(f"{timing.environment_line(device)}\nOurs runs its {backend.choose('self_attention', device)} back end.\n")
     chosen = problems(device)[:1] if arguments.quick else problems(device)
     contenders = [OURS, FLEX] if arguments.quick else [OURS, *PEERS]
-    rows = []
+    rows: list[dict[str, Any]] = []
     for problem in chosen:
         for contender in contenders:
             rows.append({"problem": str(problem), "name": contender.name} | attempt(contender, problem, arguments.runs))

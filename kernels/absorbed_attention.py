@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from mi_fast.kernels import backend
+from mi_fast.kernels.batched_product import batched_product
 from mi_fast.kernels.checks import expect
 from mi_fast.kernels.gradients import GradientSum
 
@@ -72,8 +73,8 @@ def reference(
     value_bias = kv_bias.reshape(2, heads, 1, head_width)[1]
     if places is not None:
         q = q.index_select(0, places.rows)
-    wide = (q.transpose(0, 1) @ key_weight).transpose(0, 1).reshape(samples, -1, width)
-    weights = torch.baddbmm(bias, wide, states.mT, alpha=scale).softmax(-1)
-    summed = (weights @ states).view(-1, heads, width)
-    attended = torch.baddbmm(value_bias, summed.transpose(0, 1), value_weight.mT).transpose(0, 1)
+    wide = batched_product(q.transpose(0, 1), key_weight).transpose(0, 1).reshape(samples, -1, width)
+    weights = batched_product(wide, states.mT, bias, scale=scale).softmax(-1)
+    summed = batched_product(weights, states).view(-1, heads, width)
+    attended = batched_product(summed.transpose(0, 1), value_weight.mT, value_bias).transpose(0, 1)
     return attended if places is None else attended.index_select(0, places.slots)

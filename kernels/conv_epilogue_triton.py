@@ -55,7 +55,8 @@ class ConvEpilogue(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, bias: Tensor, residual: Tensor | None) -> Tensor:
         out = x.new_empty(x.shape)
-        shift_and_relu(x.contiguous(), bias.contiguous(), *contiguous(residual), out)
+        (residual,) = contiguous(residual)
+        shift_and_relu(x.contiguous(), bias.contiguous(), residual, out)
         ctx.save_for_backward(out)
         return out
 

@@ -22,7 +22,9 @@ def write_gradients(loss: Tensor, parameters: Sequence[Tensor], places: Sequence
     finally:
         _places.clear()
 
-    unused, targets, sources = [], [], []
+    unused: list[Tensor] = []
+    targets: list[Tensor] = []
+    sources: list[Tensor] = []
     for place, gradient in zip(places, gradients):
         if gradient is None:
             unused.append(place)

@@ -12,6 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
+from mi_fast.kernels.batched_product import batched_product
 from mi_fast.kernels.fp8_linear import fp8_linear
 from mi_fast.kernels.gelu_norm import gelu_norm
 from mi_fast.kernels.linear import linear
@@ -205,7 +206,7 @@ class Positions(nn.Module):
         """[heads, queries, keys], from projected positions."""
         queries = (queries * self.scale).unflatten(1, (self.heads, -1))
         keys = keys.unflatten(1, (self.heads, -1))
-        return queries.transpose(0, 1) @ keys.permute(1, 2, 0)
+        return batched_product(queries.transpose(0, 1), keys.permute(1, 2, 0))
 
 
 def pad_rows(table: Tensor, count: int) -> Tensor:

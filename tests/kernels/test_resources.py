@@ -34,7 +34,7 @@ def sized(n):
     ]
 
 def compilations(n):
-    return [kernel.hash for case in sized(n) for kernel in resources.compile_case(case, 90)]
+    return sorted({kernel.hash for case in sized(n) for kernel in resources.compile_case(case, 90)})
 
 everything = [*sized(3), cases.self_attention_case([640], 16, 80, causal=True), cases.gelu_norm_case(8, 5120)]
 usages = {arch: [usage._asdict() for usage in resources.measure(everything, arch)] for arch in (80, 90)}
