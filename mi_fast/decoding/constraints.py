@@ -16,7 +16,10 @@ class Constraint(ABC):
 
     @abstractmethod
     def restrict(self, logprobs: Tensor, history: Tensor, state: Tensor) -> Tensor:
-        """A copy of `logprobs` with -inf for banned tokens. `history` is [hypotheses, tokens], from `<s>`."""
+        """`logprobs` with -inf for banned tokens, which it may overwrite there.
+
+        `history` is [hypotheses, tokens], from `<s>`.
+        """
 
     def advance(self, state: Tensor, tokens: Tensor) -> Tensor:
         return state
@@ -26,19 +29,26 @@ class FreeText(Constraint):
     """The state is the sample's length limit."""
 
     def __init__(self, limits: list[int], min_tokens: int, no_repeat_ngram: int, device: torch.device) -> None:
-        self.start, self.longest = torch.tensor(limits, device=device), max(limits)
-        self._min_tokens, self._ngram = min_tokens, no_repeat_ngram
+        self.start = torch.tensor(limits, device=device)
+        self.longest = max(limits)
+        self._least_limit = min(limits)
+        self._min_tokens = min_tokens
+        self._ngram = no_repeat_ngram
 
     def restrict(self, logprobs: Tensor, history: Tensor, state: Tensor) -> Tensor:
-        length, must_end = history.shape[1] - 1, history.shape[1] > state
-        allowed = logprobs.masked_fill(must_end[:, None], -torch.inf)
+        """In place: most steps ban only one or two tokens, and a copy is a pass over the whole vocabulary."""
+        length = history.shape[1] - 1
+        must_end = length >= state
+        ending = logprobs[:, EOS].masked_fill(~must_end & (length < self._min_tokens), -torch.inf)
+        if length >= self._least_limit:
+            logprobs += torch.where(must_end, -torch.inf, 0.0)[:, None]
         if 0 < self._ngram <= history.shape[1]:
             ngrams = history.unfold(1, self._ngram, 1)
             repeats = (ngrams[:, :, :-1] == ngrams[:, -1:, 1:]).all(2)
-            allowed.scatter_(1, torch.where(repeats, ngrams[:, :, -1], PAD), -torch.inf)
-        allowed[:, PAD] = -torch.inf
-        allowed[:, EOS] = logprobs[:, EOS].masked_fill(~must_end & (length < self._min_tokens), -torch.inf)
-        return allowed
+            logprobs.scatter_(1, torch.where(repeats, ngrams[:, :, -1], PAD), -torch.inf)
+        logprobs[:, PAD] = -torch.inf
+        logprobs[:, EOS] = ending
+        return logprobs
 
 
 class BoxGrammar(Constraint):

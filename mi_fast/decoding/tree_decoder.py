@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from mi_fast.decoding.paths import path_attention
 from mi_fast.decoding.tries import Nodes
 from mi_fast.kernels.option_logprobs import all_logprobs, option_logprobs
 from mi_fast.kernels.segments import Segments
+from mi_fast.kernels.tree_attention import tree_attention
 from mi_fast.model.cross_attention import Absorbed, PaddedMemory, cross_context
 from mi_fast.model.decoder import DecoderLayer, Space
 from mi_fast.model.encoder import Memory
@@ -56,10 +56,10 @@ class TreeDecoder:
         """The last state of every node, in one pass."""
         model = self.model
         space, cross_bias = self.prepare(memory, nodes.paths.shape[1], codes)
-        along_paths = path_attention(nodes.paths, model.size, memory.states.dtype)
 
         def attend(layer: DecoderLayer, qkv: Tensor) -> Tensor:
-            return along_paths(qkv[:, 0], qkv[:, 1:], self._self_biases[space][layer.index])
+            bias = self._self_biases[space][layer.index]
+            return tree_attention(qkv[:, 0], qkv[:, 1:], nodes.paths, bias, model.size.scale)
 
         segments = Segments(nodes.starts, None, nodes.most)
         context = cross_context(memory, cross_bias, nodes.depths, segments, model.absorbed_queries)
@@ -89,11 +89,10 @@ class TreeDecoder:
         Each sample has equally many `ids`, all at one position, whose cross-attention `bias` is [heads, side].
         """
         model = self.model
-        along_paths = path_attention(paths, model.size, pool.dtype)
 
         def attend(layer: DecoderLayer, qkv: Tensor) -> Tensor:
             known = pool[layer.index].index_copy_(0, own_rows, qkv[:, 1:])
-            return along_paths(qkv[:, 0], known, self._self_biases[space][layer.index])
+            return tree_attention(qkv[:, 0], known, paths, self._self_biases[space][layer.index], model.size.scale)
 
         beams = len(ids) // len(memory.states)
         context = Absorbed(memory.states, memory.masked_bias(bias[:, None, None].expand(-1, 1, beams, -1)))
