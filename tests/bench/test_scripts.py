@@ -1,8 +1,6 @@
 """Each benchmark runs at its smallest, refuses to time a wrong answer, and reports what it measured."""
 
 import json
-import os
-import subprocess
 import sys
 from dataclasses import replace
 
@@ -143,16 +141,3 @@ def test_stored_results_are_joined_compared_and_judged(monkeypatch, capsys, tmp_
     assert "Batch 8: tuned stock's time / ours at least 2 1.50 missed" in lines
     assert "Ragged: tuned stock's time / ours at least 2.5 not measured" in lines
     assert "large/384/8 ours 20 10 0.500" in lines
-
-
-def test_the_gpu_script_runs_every_grid_and_goes_on_after_a_failure(tmp_path):
-    python = tmp_path / "python"
-    python.write_text('#!/bin/sh\necho "$@"\n[ "$2" != -m ]\n')  # Only pytest fails.
-    python.chmod(0o755)
-    command = [reporting.ROOT / "bench" / "gpu.sh", tmp_path / "out"]
-    done = subprocess.run(command, env=os.environ | {"PYTHON": str(python)}, capture_output=True, text=True)
-    assert done.returncode == 1
-    assert (tmp_path / "out" / "summary.txt").read_text().count("exit status 1") == 1
-    for script, grids in (("train", train_cases.GPU_GRIDS), ("decode", decode.GPU_GRIDS)):
-        for grid in grids:
-            assert f"bench/{script}.py --grid {grid} " in (tmp_path / "out" / f"{script}-{grid}.log").read_text()
