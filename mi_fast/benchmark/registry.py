@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+from mi_fast.metrics.registry import default_metric
 from mi_fast.runtime.files import read_yaml
 
 DATA_FORMAT_VERSION = 1
@@ -33,7 +34,6 @@ GROUPS: dict[str, tuple[str, int | None]] = {
     "commonsense_reasoning": ("Commonsense Reasoning", None),
 }
 
-_FREE_METRICS = {"text": "rouge_l", "box": "box_accuracy", "boxes": "box_f1"}
 _DEFAULT_MAX_TOKENS = {"text": 32, "box": 8, "boxes": 256}
 _TEXT_TASK = re.compile(r"task(\d+)_[^/\\]+")
 _PAPER_TEXT_TASKS = frozenset(
@@ -49,7 +49,7 @@ class TaskSpec:
     cluster: int | None
     split: Literal["train", "test"]
     source: str
-    metric: Literal["accuracy", "rouge_l", "box_accuracy", "box_f1"]
+    metric: str
     other_metrics: tuple[str, ...]
     output: Literal["text", "box", "boxes"]
     max_tokens: int
@@ -73,7 +73,7 @@ def _spec(name: str, entry: dict[str, Any], group: str, cluster: int | None) -> 
     defaults: dict[str, Any] = {
         "split": "train",
         "output": output,
-        "metric": "accuracy" if "<OPTION>" in instructions[0] else _FREE_METRICS[output],
+        "metric": default_metric(output, has_options="<OPTION>" in instructions[0]),
         "max_tokens": _DEFAULT_MAX_TOKENS[output],
     }
     fields = defaults | entry

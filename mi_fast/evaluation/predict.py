@@ -17,7 +17,7 @@ from mi_fast.data.fingerprints import input_files
 from mi_fast.data.formats import Record
 from mi_fast.data.instructions import Instructions
 from mi_fast.data.pictures import say_damaged
-from mi_fast.data.rows import Row, RowParser, say_unused
+from mi_fast.data.rows import Row, RowParser, decide_empty_lists, say_unused
 from mi_fast.decoding.predictor import Answer, Predictor, Request, Wording, report_cuts
 from mi_fast.decoding.settings import Decoding
 from mi_fast.evaluation.evaluate import is_cut_off
@@ -190,6 +190,7 @@ class Model:
                 except upstream.Dropped as reason:
                     raise UserError(str(reason)) from None
                 rows.append(parser.parse(plain, f"rows[{index}]", "", "rows"))
+        decide_empty_lists(rows)
         return rows
 
     def predict(

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from mi_fast.data.rows import Row
+from mi_fast.metrics.registry import METRICS, default_metric
 from mi_fast.tokens.values import Value
 
 _ANY_BOXES = "boxes"
@@ -23,7 +24,8 @@ class _Kind(NamedTuple):
 
     @staticmethod
     def of(row: Row, wordings: int) -> "_Kind":
-        metric = _ANY_BOXES if row.is_inferred and row.metric.startswith("box") else row.metric
+        scores_boxes = "text" not in METRICS[row.metric].outputs
+        metric = _ANY_BOXES if row.is_inferred and scores_boxes else row.metric
         return _Kind(metric, "with options" if row.options else "no options", f"{wordings} instructions")
 
 
@@ -56,7 +58,7 @@ class Survey:
         own = _Kind.of(row, wordings)
         if own.metric == _ANY_BOXES and self._has_box_lists:
             row.output = "boxes"
-            row.metric = "box_f1"
+            row.metric = default_metric("boxes", has_options=False)
         every_label = zip(*self._kinds)
         if differing := [label for label, labels in zip(own, every_label) if len(set(labels)) > 1]:
             row.task = f"{row.task} ({', '.join(differing)})"
