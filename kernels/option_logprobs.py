@@ -9,7 +9,7 @@ from mi_fast.kernels.packed_weights import PackedWeights
 from mi_fast.kernels.product_native import multiply
 
 # Logits that the reference holds at a time. Every chunk reads the whole embedding, so chunks cannot be tiny.
-CPU_CHUNK_LOGITS = 1 << 24
+CPU_CHUNK_LOGITS = 1 << 22
 GPU_CHUNK_LOGITS = 1 << 26
 
 
