@@ -92,9 +92,9 @@ class Cutter:
         self.buckets = buckets
         return list(buckets.shapes)
 
-    def lower_budget(self, failed: Sequence[MicroBatch]) -> None:
-        """After one of these ran out of memory."""
-        lowered = _BUDGET_AFTER_FAILURE * max((self.cost(part.shape) for part in failed), default=math.inf)
+    def lower_budget(self, failed: Sequence[Shape]) -> None:
+        """After a pass of one of these shapes ran out of memory."""
+        lowered = _BUDGET_AFTER_FAILURE * max(map(self.cost, failed), default=math.inf)
         if lowered < self.token_budget:  # Steps that were cut ahead of an earlier failure must not lower it again.
             self.token_budget = lowered
             if self.buckets:

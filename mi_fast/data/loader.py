@@ -148,7 +148,7 @@ class Loader:
             nonlocal parts
             failed = parts
             with CAPTURE_LOCK:  # The prefetching thread holds it while it uses this loader.
-                self.cutter.lower_budget(failed)
+                self.cutter.lower_budget([part.shape for part in failed])
                 parts = self.cutter.cut(examples)
             return None if parts == failed else [self.pack(part, images.pixels) for part in parts]
 

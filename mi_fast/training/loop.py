@@ -30,6 +30,7 @@ from mi_fast.training.curriculum import Curriculum
 from mi_fast.training.engine import Engine, OptimizerState
 from mi_fast.training.metrics_log import MetricsLog
 from mi_fast.training.monitor import Monitor, StepFacts
+from mi_fast.training.recovery import RowDoesNotFit
 from mi_fast.training.run_folder import EXPORT_FILE, RunFolder, headline
 from mi_fast.training.schedule import make_schedule
 from mi_fast.training.signals import deferred_signals
@@ -130,11 +131,22 @@ class Trainer:
             self._stop_on([number for own in reports for number in own.signals])
             if reports[0].save_is_due:
                 self.save()
+            counted_before = replace(self.progress)
             self._count_rows(reports)
         except (UserError, OSError):
             self.save()
             raise
-        self._step(data, reports, wait_s)
+        try:
+            self._step(data, reports, wait_s)
+        except RowDoesNotFit:
+            if self.ranks.count == 1:  # Saving needs every rank, and the others are already inside the step's end.
+                self._uncount_rows(counted_before)
+                self.save()
+            raise
+
+    def _uncount_rows(self, before: Progress) -> None:
+        for name in ("samples", "skipped_rows", "cut_sequences"):
+            setattr(self.progress, name, getattr(before, name))
 
     def _count_rows(self, reports: list[_RankReport]) -> None:
         progress = self.progress

@@ -1,4 +1,4 @@
-"""Measures how many tokens a micro-batch may hold on this GPU."""
+"""Measures how many tokens a micro-batch may hold on this GPU, and captures its graphs within that."""
 
 import math
 
@@ -8,7 +8,9 @@ from mi_fast.data.buckets import rounded
 from mi_fast.data.loader import Loader
 from mi_fast.data.packing import Shape
 from mi_fast.runtime.devices import is_out_of_memory
+from mi_fast.runtime.graphs import Graphed
 from mi_fast.training.engine import Engine
+from mi_fast.training.recovery import free_after_failure
 
 _FP32_BYTES = 4
 _USABLE_SHARE = 0.9  # Of free memory. The rest is for fragments, the next steps' pictures, and the graphs' inputs.
@@ -80,3 +82,19 @@ def settle_token_budget(engine: Engine, loader: Loader, step_end_bytes: int) -> 
             budget, tried = usable * tokens / peak, tokens
     cutter.token_budget = max(budget, 1)
     torch.cuda.empty_cache()
+
+
+def capture_planned_graphs(graphs: Graphed, loader: Loader) -> None:
+    """At the start, while all ranks do so: one that captures in the middle of a run keeps the others waiting."""
+    cutter = loader.cutter
+    shapes = cutter.plan_buckets()
+    while True:
+        try:
+            graphs.prepare((loader.blank(shape),) for shape in shapes)
+            return
+        except RuntimeError as error:
+            if not is_out_of_memory(error) or shapes[0].samples == 1:
+                raise
+        free_after_failure(graphs)
+        cutter.lower_budget(shapes)
+        shapes = cutter.plan_buckets()

@@ -30,7 +30,7 @@ class PartitionedEngine(Engine):
                     self.deepspeed.zero.register_external_parameter(module, parameter)
         # A layer's last bias is added by the layer after it.
         for stack in (model.encoder, model.decoder):
-            for layer in stack.layers:
+            for layer in (module for module in stack.modules() if isinstance(module, Layer)):
                 self.deepspeed.zero.register_external_parameter(stack, layer.fc2.bias)
         groups = [[p for p in self.trained.values() if (p.ndim > 1) == decayed] for decayed in (True, False)]
         extra = {"managed_gradient_accumulation": False, "data_types": {"grad_accum_dtype": "fp32"}}

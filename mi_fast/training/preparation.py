@@ -34,7 +34,7 @@ from mi_fast.training.curriculum import Curriculum, spread
 from mi_fast.training.deepspeed_config import DeepSpeedPlan
 from mi_fast.training.engine import Engine
 from mi_fast.training.flat_engine import FlatEngine
-from mi_fast.training.memory import settle_token_budget
+from mi_fast.training.memory import capture_planned_graphs, settle_token_budget
 from mi_fast.training.partitioned_engine import PartitionedEngine
 
 _DEFAULT_MICRO_BATCH = {"cuda": 32, "cpu": 8}
@@ -191,8 +191,7 @@ def make_engine(
         settle_token_budget(engine, loader, step_end_bytes)
         passes += f" within {cutter.token_budget:,.0f} tokens"
     if isinstance(engine, FlatEngine) and engine.graphs:
-        # Now, while all ranks do the same: a rank that captures in the middle of a run keeps the others waiting.
-        engine.graphs.prepare((loader.blank(shape),) for shape in cutter.plan_buckets())
+        capture_planned_graphs(engine.graphs, loader)
         passes += f", {counted(engine.graphs.count, 'CUDA graph')}"
 
     trained = sum(shape.numel() for shape in engine.shapes.values())

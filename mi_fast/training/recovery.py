@@ -12,6 +12,18 @@ from mi_fast.runtime.devices import is_out_of_memory
 from mi_fast.runtime.graphs import Graphed
 
 
+class RowDoesNotFit(torch.OutOfMemoryError):
+    """Not even single rows fit. The step has changed nothing yet, so the run can still be saved."""
+
+
+def free_after_failure(graphs: Graphed | None) -> None:
+    """Call it outside the `except` block: the error's traceback holds the failed pass's memory."""
+    gc.collect()
+    if graphs:
+        graphs.clear()
+    torch.cuda.empty_cache()
+
+
 def recovering(
     run_passes: Callable[[Sequence[Batch]], Tensor],
     batches: Sequence[Batch],
@@ -27,15 +39,10 @@ def recovering(
                 raise
             cause = str(error)
 
-        # Only out here is the failed pass's memory free: the error's traceback held it.
-        gc.collect()
-        if graphs:
-            graphs.clear()
-        torch.cuda.empty_cache()
-
+        free_after_failure(graphs)
         smaller = recut()
         if smaller is None:
-            raise torch.OutOfMemoryError(cause)
+            raise RowDoesNotFit(cause)
         say(
             f"Out of memory, so this step runs again in {len(smaller)} passes, and later passes are smaller too.",
             every_rank=True,
