@@ -1,5 +1,7 @@
 """Stands in for cuDNN, whose interface is too large to answer in native/. Its workspaces are not counted."""
 
+import warnings
+
 import torch
 
 from tests.null_gpu.counters import library
@@ -34,7 +36,8 @@ def _convolution_backward(output_gradient, images, weight, *options):
 
 
 def patch(_torch):
-    _aten.impl("convolution", _convolution, "CUDA")
-    _aten.impl("convolution_backward", _convolution_backward, "CUDA")
+    with warnings.catch_warnings(action="ignore"):  # Older versions of torch warn that a kernel is overridden.
+        _aten.impl("convolution", _convolution, "CUDA")
+        _aten.impl("convolution_backward", _convolution_backward, "CUDA")
     torch.backends.cudnn.enabled = False
     torch.backends.cuda.enable_cudnn_sdp(False)

@@ -19,9 +19,10 @@ from tests.null_gpu.weightless import GIB, watching_steps
 
 SMALL = {"model": "scratch:nano", "image_size": 64, "bins": 16, "bpe_size": 320, "batch_size": 8, "steps": 8}
 FUSED = SMALL | {"kernels": "triton"}  # Spares the compiling that the choice of kernels needs.
-# In a step. Where DeepSpeed ends the step itself, it reads the gradient's norm back.
-HOST_WAITS_BY_STAGE = {"zero0": 4, "zero1": 0, "zero2": 0, "zero2_offload": 12, "zero3": 8}
+# In a step. Where DeepSpeed ends the step itself, it reads norms and overflow flags back.
+HOST_WAITS_BY_STAGE = {"zero0": 12, "zero1": 0, "zero2": 0, "zero2_offload": 12, "zero3": 12}
 _CONTEXT_GIB = 0.6
+_PAGE_BYTES = 20 << 20
 
 
 def write_rows(folder, count, lengths, text_share=0.0):
@@ -92,7 +93,8 @@ def card_of(gib):
     gc.collect()
     torch.cuda.empty_cache()
     ballast_bytes = torch.cuda.mem_get_info()[0] - int((gib - _CONTEXT_GIB) * GIB)
-    ballast = torch.empty(ballast_bytes, dtype=torch.uint8, device="cuda")
+    # In whole pages, or something else could settle in the last one and keep it all from being freed.
+    ballast = torch.empty(ballast_bytes // _PAGE_BYTES * _PAGE_BYTES, dtype=torch.uint8, device="cuda")
     counters.peak_bytes = counters.held_bytes
     yield
     del ballast

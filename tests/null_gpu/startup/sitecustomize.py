@@ -8,7 +8,9 @@ from importlib.machinery import PathFinder
 # Each is applied when its module has been imported, so that a process which needs no torch still starts at once.
 _PATCHES = {
     "torch": "tests.null_gpu.convolutions",
+    "torch.optim.adam": "tests.null_gpu.learning_rates",
     "mi_fast.decoding.search": "tests.null_gpu.answers",
+    "mi_fast.model.encoder": "tests.null_gpu.selections",
     "deepspeed.runtime.zero.utils": "tests.null_gpu.zero3",
 }
 
