@@ -46,6 +46,7 @@ def prove_kernels(
         choices[op] = _choose(op, by_rank, kept.get(op))
         if backend.mode() == "auto":
             backend.settle(op, ranks.device, choices[op])  # At once: a later op's reference may call this one.
+    torch.cuda.empty_cache()  # The float64 references took several GB.
     if not choices.items() <= settled_before.items():
         say("Kernels: " + ", ".join(f"{op} {name}" for op, name in choices.items()))
     return choices
