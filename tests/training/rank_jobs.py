@@ -16,7 +16,9 @@ def spying_make_engine(config, *arguments):
     engine = make_engine(config, *arguments)
     own = sum(getattr(p, "ds_tensor", p).numel() for p in engine.model.parameters())
     resident = sum(p.numel() for p in engine.model.parameters())
-    held[config.output.name] = {"own": own, "resident": resident, "all": sum(s.numel() for s in engine.shapes.values())}
+    sizes = [shape.numel() for shape in engine.shapes.values()]
+    small = sum(size for size in sizes if size <= 10_000)  # zero3.json keeps these whole between steps.
+    held[config.output.name] = {"own": own, "resident": resident, "small": small, "all": sum(sizes)}
     return engine
 
 

@@ -75,7 +75,7 @@ def test_two_ranks_give_the_loss_and_weights_of_one(case, stage, runs):
 def test_zero3_really_partitions(runs):
     held = json.loads((runs[0] / "held.json").read_text())["ragged-zero3"]
     assert held["own"] < 0.51 * held["all"]
-    assert held["resident"] < 0.1 * held["all"]
+    assert held["resident"] == held["small"] < 0.2 * held["all"]
 
 
 @pytest.mark.parametrize("stage", ["zero2", "zero3"])
