@@ -3,17 +3,23 @@
 import warnings
 
 import torch
+from torch._prims_common import suggest_memory_format
 
 from tests.null_gpu.counters import library
 
 _aten = torch.library.Library("aten", "IMPL")  # The replacements last as long as this object.
 
 
+def _layout(images, weight, _backend=None):
+    """As cuDNN chooses it."""
+    layouts = suggest_memory_format(images), suggest_memory_format(weight)
+    return torch.channels_last if torch.channels_last in layouts else torch.contiguous_format
+
+
 def _result(shape, images, weight):
-    """One launch's output, laid out as cuDNN would choose."""
+    """One launch's output."""
     library.null_gpu_launch()
-    is_channels_last = any(tensor.stride(1) == 1 for tensor in (images, weight))
-    layout = torch.channels_last if is_channels_last else torch.contiguous_format
+    layout = _layout(images, weight)
     return torch.empty(shape, dtype=images.dtype, device=images.device, memory_format=layout)
 
 
@@ -39,5 +45,6 @@ def patch(_torch):
     with warnings.catch_warnings(action="ignore"):  # Older versions of torch warn that a kernel is overridden.
         _aten.impl("convolution", _convolution, "CUDA")
         _aten.impl("convolution_backward", _convolution_backward, "CUDA")
+    torch._C._conv_determine_backend_memory_format = _layout  # The compiler asks this what to expect.
     torch.backends.cudnn.enabled = False
     torch.backends.cuda.enable_cudnn_sdp(False)

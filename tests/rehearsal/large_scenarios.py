@@ -10,9 +10,9 @@ from tests.null_gpu.weightless import GIB, without_host_weights
 from tests.rehearsal.common import card_of, counted_training, write_rows
 
 LARGE = {"model": "large", "kernels": "triton"}  # Spares the compiling that the choice of kernels needs.
-MOST_LAUNCHES_IN_A_PASS = 3900
+MOST_LAUNCHES_IN_A_PASS = 2000
 MOST_LAUNCHES_OUTSIDE_GRAPHS = 60
-MOST_GIB_AT_BATCH_32 = 21.5
+MOST_GIB_AT_BATCH_32 = 20
 
 
 def real_lengths(random, is_text):
