@@ -25,7 +25,7 @@ import torch
 
 from bench import workloads
 from bench.cost_meter import Work, metering
-from mi_fast.runtime.batch import Batch
+from mi_fast.models.ofa.batches.batch import Batch
 from mi_fast.runtime.console import print_table, show
 from mi_fast.runtime.files import write_json
 from mi_fast.training.flat_engine import FlatEngine

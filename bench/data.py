@@ -38,14 +38,14 @@ from bench.reporting import (
     target_table,
 )
 from mi_fast.data.decoders import DecoderName, PillowDecoder, make_decoder
-from mi_fast.data.loader import Loader
 from mi_fast.data.pictures import Picture
-from mi_fast.model.architecture import SIZES, Settings
+from mi_fast.models.ofa.batches.loader import Loader
+from mi_fast.models.ofa.network.architecture import SIZES, Settings
+from mi_fast.models.ofa.tokens.boxes import BinGrid
+from mi_fast.models.ofa.tokens.codec import Codec
+from mi_fast.models.ofa.tokens.vocabulary import Vocabulary
 from mi_fast.runtime.devices import local_cores, local_device
 from mi_fast.runtime.files import write_json
-from mi_fast.tokens.boxes import BinGrid
-from mi_fast.tokens.codec import Codec
-from mi_fast.tokens.vocabulary import Vocabulary
 from mi_fast.training.config import TrainConfig
 from mi_fast.training.curriculum import Curriculum
 

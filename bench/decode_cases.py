@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from bench.rates import PRODUCTS
 from bench.reporting import Row, Target, fastest, lookup, ratio
-from mi_fast.model.architecture import SIZES
+from mi_fast.models.ofa.network.architecture import SIZES
 from mi_fast.runtime.errors import UserError
 
 OURS, OURS_INT8, UNGRAPHED, ENCODER = "ours", "ours, int8", "ours, no CUDA graphs", "our encoder alone"

@@ -19,11 +19,11 @@ from bench.plain.ofa import PlainOFA
 from bench.reporting import UNCHECKED
 from mi_fast.data.dataset import Dataset
 from mi_fast.data.rows import Row
-from mi_fast.decoding.predictor import Predictor, Request
-from mi_fast.decoding.settings import Decoding
 from mi_fast.evaluation.evaluate import Evaluation, every_instruction
 from mi_fast.evaluation.predict import Model
-from mi_fast.model.sources import read_model
+from mi_fast.models.decoding import Decoding
+from mi_fast.models.ofa.checkpoints.sources import read_model
+from mi_fast.models.ofa.decoding.predictor import Predictor, Request
 from mi_fast.runtime.allocators import tune_allocators
 from mi_fast.runtime.devices import DTYPES
 from mi_fast.runtime.ranks import Ranks

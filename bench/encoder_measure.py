@@ -17,11 +17,11 @@ from bench.decode_measure import LATENCY_RUNS, Models, Plan, measured, plain_mod
 from bench.exports import Encode, FixedEncoder, Inputs
 from bench.isolation import Result, Sides
 from bench.plain.evaluation import read_pixels
-from mi_fast.data.packing import Example, Shape, pack_prompts
-from mi_fast.decoding.predictor import Predictor
 from mi_fast.evaluation.predict import Model
+from mi_fast.models.ofa.batches.packing import Example, Shape, pack_prompts
+from mi_fast.models.ofa.decoding.predictor import Predictor
+from mi_fast.models.ofa.tokens.vocabulary import BOS, EOS
 from mi_fast.runtime.errors import UserError
-from mi_fast.tokens.vocabulary import BOS, EOS
 
 CPU = torch.device("cpu")
 PROMPT_WORDS = 40

@@ -1,6 +1,6 @@
 """How many operations the matrix products and convolutions of OFA take. A multiply-add counts as two."""
 
-from mi_fast.model.architecture import Architecture
+from mi_fast.models.ofa.network.architecture import Architecture
 
 
 def resnet_flops(size: Architecture, image_side: int) -> int:

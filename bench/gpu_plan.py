@@ -37,7 +37,7 @@ import torch
 from bench import workloads
 from bench.gpu_parts import DEFAULT_PLAN, PART_LIMIT_S, Job, Parts
 from bench.reporting import ROOT
-from mi_fast.model.architecture import SIZES
+from mi_fast.models.ofa.network.architecture import SIZES
 
 SUMMARY_FILE = "summary.txt"
 _OK = "ok"

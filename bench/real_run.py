@@ -16,7 +16,7 @@ import time
 
 from bench import timing, workloads
 from bench.reporting import ROOT, add_cache, positive
-from mi_fast.model.architecture import SIZES
+from mi_fast.models.ofa.network.architecture import SIZES
 from mi_fast.training.metrics_log import read_metrics
 
 _ROWS = 2000

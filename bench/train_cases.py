@@ -8,7 +8,7 @@ from typing import Any
 
 from bench.rates import PRODUCTS
 from bench.reporting import Row, Target, fastest, lookup, ratio, time_over_ours
-from mi_fast.model.architecture import SIZES
+from mi_fast.models.ofa.network.architecture import SIZES
 from mi_fast.runtime.errors import UserError
 from mi_fast.training.config import TrainConfig, checked_config, parse_overrides
 

@@ -15,13 +15,13 @@ from bench.plain import ofa as plain
 from bench.plain.training import Baseline, Stock, TunedStock
 from bench.train_cases import STOCK, TUNED_EAGER, Case
 from mi_fast.data.decoders import PillowDecoder
-from mi_fast.data.loader import Images, Loader, StepData
-from mi_fast.data.packing import Example
 from mi_fast.data.rows import Row
 from mi_fast.data.sampling import mix
-from mi_fast.model.bundle import Bundle
-from mi_fast.model.sources import read_model
-from mi_fast.runtime.batch import to_device
+from mi_fast.models.ofa.batches.batch import to_device
+from mi_fast.models.ofa.batches.loader import Images, Loader, StepData
+from mi_fast.models.ofa.batches.packing import Example
+from mi_fast.models.ofa.checkpoints.bundle import Bundle
+from mi_fast.models.ofa.checkpoints.sources import read_model
 from mi_fast.runtime.devices import select_kernels
 from mi_fast.runtime.graphs import CAPTURE_LOCK, Graphed
 from mi_fast.runtime.prefetch import prefetched

@@ -17,9 +17,9 @@ from PIL import Image
 from bench import workloads
 from bench.isolation import Result, isolated
 from bench.reporting import add_cache, positive
-from mi_fast.model.architecture import SIZES, Settings
-from mi_fast.model.folder import write_folder
-from mi_fast.model.scratch import scratch_bundle
+from mi_fast.models.ofa.checkpoints.folder import write_folder
+from mi_fast.models.ofa.checkpoints.scratch import scratch_bundle
+from mi_fast.models.ofa.network.architecture import SIZES, Settings
 from mi_fast.runtime.allocators import tune_allocators
 from mi_fast.runtime.errors import UserError
 from mi_fast.runtime.files import atomic

@@ -15,13 +15,13 @@ import torch
 from PIL import Image
 
 from bench.plain.evaluation import read_pixels
-from mi_fast.model.architecture import SIZES, Settings
-from mi_fast.model.bundle import Bundle
-from mi_fast.model.folder import write_folder
-from mi_fast.model.layouts import to_fairseq
-from mi_fast.model.scratch import scratch_bundle
+from mi_fast.models.ofa.checkpoints.bundle import Bundle
+from mi_fast.models.ofa.checkpoints.folder import write_folder
+from mi_fast.models.ofa.checkpoints.layouts import to_fairseq
+from mi_fast.models.ofa.checkpoints.scratch import scratch_bundle
+from mi_fast.models.ofa.network.architecture import SIZES, Settings
+from mi_fast.models.ofa.tokens.vocabulary import Vocabulary
 from mi_fast.runtime.files import atomic, read_json, write_json
-from mi_fast.tokens.vocabulary import Vocabulary
 
 BART_TOKENS = 50_265
 PHOTO_SIZE = 640, 480

@@ -32,9 +32,9 @@ def load(
     """Loads a hub name, a Hugging Face OFA folder, a fairseq checkpoint, a run, or a run's model folder."""
     import torch
 
-    from mi_fast.decoding.predictor import Predictor
     from mi_fast.evaluation.predict import Model
-    from mi_fast.model.sources import read_model
+    from mi_fast.models.ofa.checkpoints.sources import read_model
+    from mi_fast.models.ofa.decoding.predictor import Predictor
     from mi_fast.runtime.devices import local_device
 
     sizes = {"image_size": image_size, "bin_span": bin_span, "code_image_size": code_image_size}

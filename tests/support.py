@@ -11,12 +11,12 @@ import yaml
 from PIL import Image
 from safetensors.torch import load_file
 
-from mi_fast.data.packing import Shape, pack_prompts, pack_targets
-from mi_fast.model.architecture import SIZES, Settings
-from mi_fast.model.bundle import Bundle
-from mi_fast.model.layouts import without_derived
-from mi_fast.runtime.batch import Batch
-from mi_fast.tokens.vocabulary import Vocabulary
+from mi_fast.models.ofa.batches.batch import Batch
+from mi_fast.models.ofa.batches.packing import Shape, pack_prompts, pack_targets
+from mi_fast.models.ofa.checkpoints.bundle import Bundle
+from mi_fast.models.ofa.checkpoints.layouts import without_derived
+from mi_fast.models.ofa.network.architecture import SIZES, Settings
+from mi_fast.models.ofa.tokens.vocabulary import Vocabulary
 from tests.golden.weights import weight
 
 GOLDEN = Path(__file__).with_name("golden")

@@ -6,9 +6,9 @@ from random import Random
 from typing import Any, Generic, TypeVar
 
 from mi_fast.benchmark.raw import RawFolder, Source
-from mi_fast.benchmark.records import Mark, Record
-from mi_fast.benchmark.rows import EMPTY_BOX, Dropped, Row, text_options
-from mi_fast.tokens.geometry import Box, clip
+from mi_fast.benchmark.records import Entry, Mark
+from mi_fast.benchmark.rows import EMPTY_BOX, Dropped, Record, text_options
+from mi_fast.schema.geometry import Box, clip
 
 T = TypeVar("T")
 Item = TypeVar("Item")
@@ -31,7 +31,7 @@ class Draw(Generic[T]):
 
     __slots__ = ("_raw", "_record", "_records", "data", "index", "rng")
 
-    def __init__(self, raw: RawFolder, records: Sequence[Record[T]], record: Record[T], index: int, rng: Random):
+    def __init__(self, raw: RawFolder, records: Sequence[Entry[T]], record: Entry[T], index: int, rng: Random):
         self._raw, self._records, self._record = raw, records, record
         self.data, self.index, self.rng = record.data, index, rng
 
@@ -75,11 +75,11 @@ class Draw(Generic[T]):
             if record.photo.key != self._record.photo.key:
                 yield record.data
 
-    def yes_or_no(self, holds: bool) -> Row:
+    def yes_or_no(self, holds: bool) -> Record:
         yes, no = self.rng.choice(_YES_AND_NO)
         return {"options": [yes, no], "target": yes if holds else no}
 
-    def true_or_false(self, field: str, right: str, wrong: Iterator[str]) -> Row:
+    def true_or_false(self, field: str, right: str, wrong: Iterator[str]) -> Record:
         """A fair coin puts `right` or one of `wrong` into `field`; the target says which."""
         both = text_options(right, wrong, most=1)["options"]
         holds = self.rng.random() < 0.5
@@ -90,7 +90,7 @@ class Draw(Generic[T]):
 class Derivation:
     sources: tuple[Source[Any], ...]
     rows_in: Callable[[Any], int]
-    derive: Callable[[Draw[Any]], Row]
+    derive: Callable[[Draw[Any]], Record]
 
 
 DERIVATIONS: dict[str, Derivation] = {}
@@ -98,13 +98,13 @@ DERIVATIONS: dict[str, Derivation] = {}
 
 def task(
     name: str, *sources: Source[T], rows_in: Callable[[T], int] = lambda _: 1
-) -> Callable[[Callable[[Draw[T]], Row]], Callable[[Draw[T]], Row]]:
+) -> Callable[[Callable[[Draw[T]], Record]], Callable[[Draw[T]], Record]]:
     """Registers the function that gives a row's slot fields, options and target, or raises Dropped.
 
     `rows_in(data)` is the number of candidate rows in a record. The function is called only for those that are drawn.
     """
 
-    def register(derive: Callable[[Draw[T]], Row]) -> Callable[[Draw[T]], Row]:
+    def register(derive: Callable[[Draw[T]], Record]) -> Callable[[Draw[T]], Record]:
         DERIVATIONS[name] = Derivation(sources, rows_in, derive)
         return derive
 

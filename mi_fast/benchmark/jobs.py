@@ -8,7 +8,7 @@ from typing import Any
 from mi_fast.benchmark.identity import PhotoIndex
 from mi_fast.benchmark.natural_instructions import TextTask, write_text_task
 from mi_fast.benchmark.raw import RawFolder, Source
-from mi_fast.benchmark.records import Record
+from mi_fast.benchmark.records import Entry
 from mi_fast.benchmark.registry import TASKS
 from mi_fast.benchmark.results import Settings, TaskResult
 from mi_fast.benchmark.sampling import Destination, write_task
@@ -41,7 +41,7 @@ class DatasetJob:
 
     def run(self) -> Outcome:
         raw, outcome = RawFolder(self.root, self.index.genome_sizes), Outcome()
-        loaded: dict[Source[Any], list[Record[Any]]] = {}
+        loaded: dict[Source[Any], list[Entry[Any]]] = {}
         # Tasks with the same sources follow each other, so that one large file's records are in memory at a time.
         order = sources_of(self.names)
         queue = sorted(self.names, key=lambda name: sorted(map(order.index, DERIVATIONS[name].sources)))

@@ -9,7 +9,7 @@ from msgspec import Struct
 from mi_fast.benchmark.parsing import read_document, read_lines
 from mi_fast.benchmark.registry import is_text_task
 from mi_fast.benchmark.results import Settings, TaskResult
-from mi_fast.benchmark.rows import Dropped, Row
+from mi_fast.benchmark.rows import Dropped, Record
 from mi_fast.benchmark.sampling import row_writer, sample
 from mi_fast.runtime.errors import UserError, brief
 
@@ -59,7 +59,7 @@ def write_text_task(task: TextTask, settings: Settings, staging: Path) -> TaskRe
     instances = file.instances[:TEST_INSTANCES] if testing else file.instances
     has_own_ids = len({instance.id for instance in instances if instance.id}) == len(instances)
 
-    def make(position: int) -> Row:
+    def make(position: int) -> Record:
         instance = instances[position]
         references = list(dict.fromkeys(filter(None, map(str.strip, instance.output))))
         if not references:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Generic, TypeVar
 
-from mi_fast.benchmark.records import Photo, Record
+from mi_fast.benchmark.records import Entry, Photo
 from mi_fast.runtime.errors import UserError
 
 T = TypeVar("T")
@@ -73,7 +73,7 @@ class Source(Generic[T]):
 
     dataset: str
     parts: Sequence[Sequence[str]]
-    read_part: Callable[..., Iterable[Record[T]]]
+    read_part: Callable[..., Iterable[Entry[T]]]
     shares_photos: bool
 
     def missing(self, root: Path) -> list[str]:
@@ -83,7 +83,7 @@ class Source(Generic[T]):
         parts = ([root / file for file in part] for part in self.parts)
         return [part for part in parts if all(path.exists() for path in part)]
 
-    def read(self, raw: RawFolder) -> list[Record[T]]:
+    def read(self, raw: RawFolder) -> list[Entry[T]]:
         records = [record for part in self.present(raw.root) for record in self.read_part(raw, *part)]
         seen: set[str] = set()
         for position, record in enumerate(records):
@@ -95,7 +95,7 @@ class Source(Generic[T]):
 
 def source(
     dataset: str, *files: str, parts: Sequence[str] = ("",), shares_photos: bool = False
-) -> Callable[[Callable[..., Iterable[Record[T]]]], Source[T]]:
+) -> Callable[[Callable[..., Iterable[Entry[T]]]], Source[T]]:
     """Makes a Source of `read(raw, *paths)`, which is called for each of `parts`, put in for `{0}` in `files`.
 
     `shares_photos` marks a held-out source whose photos occur in other datasets too.

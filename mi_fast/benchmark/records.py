@@ -19,7 +19,7 @@ class Photo(Struct, gc=False):
     size: tuple[int, int] | None = None
 
 
-class Record(Struct, Generic[T], gc=False):
+class Entry(Struct, Generic[T], gc=False):
     id: str
     photo: Photo
     data: T

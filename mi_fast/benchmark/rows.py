@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
-from mi_fast.tokens.geometry import Box, iou
+from mi_fast.schema.geometry import Box, iou
 
-Row = dict[str, Any]
+Record = dict[str, Any]
 
 # Two boxes that agree this well count as one answer in `box_accuracy`, so they must not compete as options.
 SAME_PLACE_IOU = 0.5
@@ -56,7 +56,7 @@ def states_verdict(text: str) -> bool:
     return _VERDICT.search(text) is not None
 
 
-def text_options(target: str, wrong: Iterable[str], most: int | None = None) -> Row:
+def text_options(target: str, wrong: Iterable[str], most: int | None = None) -> Record:
     """The target, and up to `most` of the wrong texts that repeat neither it nor each other."""
     options = {text_key(target): tidy(target)}
     for text in wrong:
@@ -67,7 +67,7 @@ def text_options(target: str, wrong: Iterable[str], most: int | None = None) -> 
     return _choice(list(options.values()))
 
 
-def box_options(target: Box, wrong: Iterable[Box], most: int | None = None, same_iou: float = SAME_PLACE_IOU) -> Row:
+def box_options(target: Box, wrong: Iterable[Box], most: int | None = None, same_iou: float = SAME_PLACE_IOU) -> Record:
     """The target, and up to `most` of the wrong boxes that lie neither on it nor on each other."""
     options = [target]
     apart = (box for box in wrong if all(iou(box, kept) < same_iou for kept in options))
@@ -76,7 +76,7 @@ def box_options(target: Box, wrong: Iterable[Box], most: int | None = None, same
     return _choice(options)
 
 
-def _choice(options: list[Any]) -> Row:
+def _choice(options: list[Any]) -> Record:
     if len(options) < 2:
         raise Dropped("no wrong option exists")
     return {"options": options, "target": options[0]}
@@ -94,14 +94,14 @@ def named_answer(name: str, relation: str) -> str:
     return tidy(name)
 
 
-def next_step_fields(method: str, earlier: Sequence[str], current: str, following: str) -> Row:
+def next_step_fields(method: str, earlier: Sequence[str], current: str, following: str) -> Record:
     if any(contains_phrase(shown, tidy(following)) for shown in (method, *earlier, current)):
         raise Dropped(GIVES_AWAY)
     context = "\n".join(tidy(step) for step in earlier if step.strip()) or NOTHING
     return {"method": tidy(method), "context": context, "text": tidy(current), "target": tidy(following)}
 
 
-def dialogue_fields(history: Iterable[tuple[str, str]], question: str) -> Row:
+def dialogue_fields(history: Iterable[tuple[str, str]], question: str) -> Record:
     def asked(text: str) -> str:
         return text.strip().removesuffix("?") + "?"
 
@@ -109,7 +109,7 @@ def dialogue_fields(history: Iterable[tuple[str, str]], question: str) -> Row:
     return {"context": context or NOTHING, "question": asked(tidy(question))}
 
 
-def whereabouts(mentions: Mapping[str, Box]) -> Row | str:
+def whereabouts(mentions: Mapping[str, Box]) -> Record | str:
     """Says where each named person or object is, as text and boxes."""
     parts: list[str | Box] = []
     for name, box in mentions.items():
@@ -117,7 +117,7 @@ def whereabouts(mentions: Mapping[str, Box]) -> Row | str:
     return {"parts": parts} if parts else NOTHING
 
 
-def answer_fields(target: str, answers: Iterable[str]) -> Row:
+def answer_fields(target: str, answers: Iterable[str]) -> Record:
     """The target, with every distinct answer as a reference where there are several."""
     references = list(dict.fromkeys(tidy(answer) for answer in (target, *filter(str.strip, answers))))
     return {"target": references[0]} | ({"references": references} if len(references) > 1 else {})

@@ -17,10 +17,10 @@ import msgspec
 from mi_fast.benchmark.derivation import Derivation, Draw, random_order
 from mi_fast.benchmark.identity import PhotoIndex
 from mi_fast.benchmark.raw import RawFolder
-from mi_fast.benchmark.records import Record
+from mi_fast.benchmark.records import Entry
 from mi_fast.benchmark.registry import TaskSpec
 from mi_fast.benchmark.results import HELD_OUT_PHOTO, MISSING_PHOTO, Settings, TaskResult
-from mi_fast.benchmark.rows import Dropped, Row, ignores_exif
+from mi_fast.benchmark.rows import Dropped, Record, ignores_exif
 
 _ENCODER = msgspec.json.Encoder()
 
@@ -38,11 +38,11 @@ def task_file(folder: Path, split: str, name: str) -> Path:
 
 
 @contextmanager
-def row_writer(staging: Path, name: str, result: TaskResult) -> Iterator[Callable[[str, Row], None]]:
+def row_writer(staging: Path, name: str, result: TaskResult) -> Iterator[Callable[[str, Record], None]]:
     """Yields `write(split, row)`, which keeps count in `result`. A split with no row gets no file."""
     files: dict[str, BufferedRandom] = {}
 
-    def write(split: str, row: Row) -> None:
+    def write(split: str, row: Record) -> None:
         if split not in files:
             path = task_file(staging, split, name)
             path.parent.mkdir(exist_ok=True)
@@ -57,7 +57,9 @@ def row_writer(staging: Path, name: str, result: TaskResult) -> Iterator[Callabl
             result.sha256[split] = hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def sample(make: Callable[[int], Row], count: int, cap: int | None, rng: Random, result: TaskResult) -> Iterator[Row]:
+def sample(
+    make: Callable[[int], Record], count: int, cap: int | None, rng: Random, result: TaskResult
+) -> Iterator[Record]:
     """A uniform sample of up to `cap` of the candidates in `range(count)` that `make` does not drop.
 
     Candidates are tried in a random order until the cap is met, so the work depends on the cap and not on `count`.
@@ -78,7 +80,7 @@ def sample(make: Callable[[int], Row], count: int, cap: int | None, rng: Random,
 def write_task(
     spec: TaskSpec,
     derivation: Derivation,
-    records: Sequence[Record[Any]],
+    records: Sequence[Entry[Any]],
     raw: RawFolder,
     index: PhotoIndex,
     settings: Settings,
@@ -102,13 +104,13 @@ def write_task(
     starts = [0, *accumulate(counts)]
     rng = Random(f"{settings.seed}/{spec.name}")
 
-    def split_of(record: Record[Any]) -> str:
+    def split_of(record: Entry[Any]) -> str:
         if not training:
             return "test"
         held_back = index.is_for_validation(record.photo.key, settings.seed, settings.valid_fraction)
         return "valid" if held_back or record.validation_only else "train"
 
-    def make(candidate: int) -> Row:
+    def make(candidate: int) -> Record:
         position = bisect_right(starts, candidate) - 1
         record, item = usable[position], candidate - starts[position]
         fields = derivation.derive(Draw(raw, usable, record, item, rng))

@@ -13,10 +13,10 @@ from msgspec import Struct, field
 
 from mi_fast.benchmark import rows
 from mi_fast.benchmark.registry import TASKS
-from mi_fast.benchmark.rows import Dropped, Row, tidy
+from mi_fast.benchmark.rows import Dropped, Record, tidy
 from mi_fast.runtime.errors import UserError, brief
-from mi_fast.tokens.geometry import Box, intersection
-from mi_fast.tokens.templates import Template
+from mi_fast.schema.geometry import Box, intersection
+from mi_fast.schema.templates import Template
 
 __all__ = ["Dropped", "convert", "is_upstream_row"]
 
@@ -95,7 +95,7 @@ def is_upstream_row(record: dict[str, Any]) -> bool:
     return "task_name" in record and "task" not in record and "instruction" not in record
 
 
-def convert(record: dict[str, Any]) -> Row:
+def convert(record: dict[str, Any]) -> Record:
     """Raises Dropped for a row that gives away its answer or has no sound form, and UserError for a malformed one."""
     try:
         stored = msgspec.convert({key: value for key, value in record.items() if value is not None}, _Stored)
@@ -141,7 +141,7 @@ def _sound_boxes(stored: list[_StoredBox]) -> list[Box]:
     return boxes
 
 
-def _in_stored_order(choice: Row, stored: list[Any], key: Callable[[Any], object]) -> Row:
+def _in_stored_order(choice: Record, stored: list[Any], key: Callable[[Any], object]) -> Record:
     """Otherwise the target would always come first."""
     keys = [key(option) for option in stored]
     if key(choice["target"]) not in keys:
@@ -150,11 +150,11 @@ def _in_stored_order(choice: Row, stored: list[Any], key: Callable[[Any], object
     return choice
 
 
-def _text_choice(target: str, options: list[str]) -> Row:
+def _text_choice(target: str, options: list[str]) -> Record:
     return _in_stored_order(rows.text_options(target, options), options, rows.text_key)
 
 
-def _box_choice(name: str, stored: _Stored) -> Row:
+def _box_choice(name: str, stored: _Stored) -> Record:
     target = stored.regions()[0]
     wrong = options = _sound_boxes(_required(stored.options, "options"))
     if name in _IS_WRONG:
@@ -166,7 +166,7 @@ def _box_choice(name: str, stored: _Stored) -> Row:
     return _in_stored_order(rows.box_options(target, wrong, same_iou=rows.SAME_BOX_IOU), options, tuple)
 
 
-def _answer(name: str, stored: _Stored, has_options: bool) -> Row:
+def _answer(name: str, stored: _Stored, has_options: bool) -> Record:
     output = TASKS[name].output
     if output == "boxes":
         return {"target": _sound_boxes(stored.region) or stored.regions()}
@@ -211,7 +211,7 @@ def _slot(name: str, slot: str, stored: _Stored) -> Any:
     raise Dropped(f"upstream's rows do not store the {slot} that the task needs")
 
 
-def _next_step(stored: _Stored) -> Row:
+def _next_step(stored: _Stored) -> Record:
     history, current = _required(stored.context, "context"), _required(stored.text, "text")
     history = history.splitlines() if isinstance(history, str) else history
     method = _required(stored.meta_data.method, "meta_data.method")
@@ -220,7 +220,7 @@ def _next_step(stored: _Stored) -> Row:
     return rows.next_step_fields(method, earlier, current, stored.answer)
 
 
-def _known_task(name: str, stored: _Stored) -> Row:
+def _known_task(name: str, stored: _Stored) -> Record:
     if name == "wikihow_next_step":
         return _next_step(stored)
     if name == "visual_dialog":
@@ -261,7 +261,7 @@ def _value(text: str, box_texts: set[str]) -> Any:
     return boxes if len(boxes) > 1 else boxes[0]
 
 
-def _stored_prompt(stored: _Stored) -> Row:
+def _stored_prompt(stored: _Stored) -> Record:
     if stored.prompt is None:
         raise Dropped("the task is not built in and the row has no stored prompt")
     named = [box for boxes in stored.named_regions().values() for box in boxes]

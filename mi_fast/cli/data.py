@@ -84,7 +84,7 @@ def check(
     splits = find_splits(data)
     facts = None
     if model:
-        from mi_fast.model.sources import read_model
+        from mi_fast.models.ofa.checkpoints.sources import read_model
 
         bundle = read_model(model)
         facts = ModelFacts(

@@ -10,8 +10,8 @@ from typer import Option
 
 from mi_fast import DEFAULT_MODEL
 from mi_fast.cli import options
-from mi_fast.decoding.settings import Decoding
 from mi_fast.evaluation.files import PREDICTIONS_FILE
+from mi_fast.models.decoding import Decoding
 from mi_fast.runtime.console import show
 from mi_fast.runtime.errors import UserError
 
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from numpy import ndarray
 
     from mi_fast.data.dataset import Dataset
-    from mi_fast.decoding.predictor import Predictor
+    from mi_fast.models.ofa.decoding.predictor import Predictor
     from mi_fast.runtime.ranks import Ranks
 
 app = typer.Typer()
@@ -44,10 +44,10 @@ def load_test_rows(context: typer.Context) -> tuple["Predictor", "Dataset", "nda
     files = files_for(data, ["test", "text_test"])
     options.spread_over_ranks(context, flags["gpus"])
 
-    from mi_fast.decoding.predictor import Predictor
     from mi_fast.evaluation.descriptions import describe_model, precision_for
     from mi_fast.evaluation.evaluate import select_rows
-    from mi_fast.model.sources import read_model
+    from mi_fast.models.ofa.checkpoints.sources import read_model
+    from mi_fast.models.ofa.decoding.predictor import Predictor
     from mi_fast.runtime.ranks import join_ranks
 
     ranks = join_ranks()

@@ -26,7 +26,7 @@ def export(
     bin_span: options.BinSpan = None,
 ) -> None:
     """Write a model in OFA's Hugging Face layout, or in ours."""
-    from mi_fast.model.sources import export_model, read_model
+    from mi_fast.models.ofa.checkpoints.sources import export_model, read_model
 
     bundle = read_model(model, tokenizer).overridden(image_size=image_size, bin_span=bin_span)
     export_model(bundle, output, hugging_face=layout == "huggingface")
@@ -63,7 +63,7 @@ def encode(
     overwrite: options.Overwrite = False,
 ) -> None:
     """Pictures to codes."""
-    from mi_fast.data.codes import encode_files
+    from mi_fast.models.ofa.tokens.codes import encode_files
 
     encode_files(checkpoint, images, output, size, overwrite=overwrite)
 
@@ -76,6 +76,6 @@ def decode(
     overwrite: options.Overwrite = False,
 ) -> None:
     """Codes to pictures."""
-    from mi_fast.data.codes import decode_file
+    from mi_fast.models.ofa.tokens.codes import decode_file
 
     decode_file(checkpoint, codes, output, overwrite=overwrite)

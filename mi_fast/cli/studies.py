@@ -10,7 +10,7 @@ from typer import Option
 from mi_fast import DEFAULT_MODEL
 from mi_fast.cli import options
 from mi_fast.cli.inference import load_test_rows
-from mi_fast.decoding.settings import Decoding
+from mi_fast.models.decoding import Decoding
 from mi_fast.runtime.errors import UserError
 from mi_fast.runtime.launch import is_rank, ranks_to_start, run_ranks
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from mi_fast.data.literals import parse_literal
 from mi_fast.runtime.errors import UserError
-from mi_fast.tokens.geometry import Box
-from mi_fast.tokens.values import Value, is_box
+from mi_fast.schema.geometry import Box
+from mi_fast.schema.values import Value, is_box
 
 BOX_FORMATS = ("xyxy", "xywh")
 _FRACTION_SLACK = 0.1  # Fractions overshoot an edge too.

@@ -6,7 +6,7 @@ from typing import Any
 
 from mi_fast.data.literals import parse_literal
 from mi_fast.runtime.errors import UserError, brief
-from mi_fast.tokens.values import is_box, scalar_text
+from mi_fast.schema.values import is_box, scalar_text
 
 _LIST_COLUMNS = ("options", "references")
 _ANSWER_COLUMNS = ("target", "prediction", "ranked")

@@ -17,12 +17,12 @@ from mi_fast.data.picture_survey import PictureSurvey
 from mi_fast.data.rows import MAX_INSTRUCTIONS, Row
 from mi_fast.data.task_statistics import TaskStatistics
 from mi_fast.data.usable import NO_PICTURE, encode_fully
+from mi_fast.models.ofa.tokens.boxes import BinGrid
+from mi_fast.models.ofa.tokens.codec import MAX_TEXT_TOKENS, Codec, prompt_pieces, text_runs
+from mi_fast.models.ofa.tokens.vocabulary import Vocabulary
 from mi_fast.runtime.console import progress, show
 from mi_fast.runtime.errors import UserError, counted, located, printable, readable
 from mi_fast.runtime.repeats import Repeats
-from mi_fast.tokens.boxes import BinGrid
-from mi_fast.tokens.codec import MAX_TEXT_TOKENS, Codec, prompt_pieces, text_runs
-from mi_fast.tokens.vocabulary import Vocabulary
 
 _ROWS_AT_ONCE = 256
 _TRAINING_SPLITS = ("train", "text_train")

@@ -6,7 +6,7 @@ from pathlib import Path
 from mi_fast.benchmark.registry import TASKS, TEXT_TEMPLATE, is_text_task
 from mi_fast.runtime.errors import UserError, brief, located, suggestion
 from mi_fast.runtime.files import read_yaml
-from mi_fast.tokens.templates import OPTIONS, Template
+from mi_fast.schema.templates import OPTIONS, Template
 
 BESIDE_DATA = ("instructions.yaml", "instructions.yml")
 

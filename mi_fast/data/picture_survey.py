@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager
 
 from mi_fast.data.pictures import ImageError, open_picture, verify_picture
 from mi_fast.data.rows import ImageKey
-from mi_fast.tokens.boxes import Size
+from mi_fast.models.ofa.tokens.boxes import Size
 
 _MAX_THREADS = 8
 # The allocator keeps each thread's largest picture, so large ones have threads of their own.

@@ -14,8 +14,8 @@ from mi_fast.data.picture_fields import check_no_picture_is_dropped, find_pictur
 from mi_fast.metrics.registry import METRICS, default_metric
 from mi_fast.runtime.console import say
 from mi_fast.runtime.errors import UserError, brief, brief_list, located, misspelling, suggestion
-from mi_fast.tokens.templates import OPTIONS, RESERVED_KEYS, Template
-from mi_fast.tokens.values import Value, parse_value, scalar_text
+from mi_fast.schema.templates import OPTIONS, RESERVED_KEYS, Template
+from mi_fast.schema.values import Value, parse_value, scalar_text
 
 MAX_OPTIONS = 10_000
 MAX_INSTRUCTIONS = 1000  # Of a row that is scored.

@@ -8,10 +8,10 @@ import numpy as np
 from mi_fast.data.dataset import Dataset
 from mi_fast.data.pictures import ImageError, open_picture, verify_picture
 from mi_fast.data.rows import ImageKey, Row
+from mi_fast.models.ofa.tokens.boxes import Size, check_inside
+from mi_fast.models.ofa.tokens.codec import Codec
 from mi_fast.runtime.console import say
 from mi_fast.runtime.errors import UnusableRow, UserError, counted, located
-from mi_fast.tokens.boxes import Size, check_inside
-from mi_fast.tokens.codec import Codec
 
 MAX_SKIPPED_SHARE = 0.01
 NO_PICTURE = (1, 1)  # The size that a row without a picture is encoded for.

@@ -14,7 +14,7 @@ from typing import Any
 from mi_fast.demo import sentences
 from mi_fast.demo.scenes import SHAPES, SIDE_PX, THINGS_PER_SCENE, Scene, draw_scene
 from mi_fast.demo.sentences import Exchange
-from mi_fast.tokens.geometry import Box
+from mi_fast.schema.geometry import Box
 
 Scenes = Sequence[Scene]
 Entry = dict[str, Any]

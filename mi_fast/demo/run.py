@@ -9,14 +9,14 @@ from torch import Tensor
 from mi_fast.data.decoders import PillowDecoder
 from mi_fast.data.pictures import ImageError, Picture
 from mi_fast.data.splits import files_for
-from mi_fast.decoding.predictor import Predictor
-from mi_fast.decoding.settings import Decoding
 from mi_fast.demo.chance import chance_scores
 from mi_fast.demo.data import make_demo_data
 from mi_fast.evaluation.descriptions import describe_model, precision_for
 from mi_fast.evaluation.evaluate import Evaluation, select_rows
 from mi_fast.evaluation.files import PREDICTIONS_FILE
-from mi_fast.model.sources import read_model
+from mi_fast.models.decoding import Decoding
+from mi_fast.models.ofa.checkpoints.sources import read_model
+from mi_fast.models.ofa.decoding.predictor import Predictor
 from mi_fast.report.page import write_report
 from mi_fast.runtime.console import print_table, say
 from mi_fast.runtime.errors import UserError

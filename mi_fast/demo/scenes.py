@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image, ImageDraw
 
-from mi_fast.tokens.geometry import Box
+from mi_fast.schema.geometry import Box
 
 SIDE_PX = 64
 COLORS = {

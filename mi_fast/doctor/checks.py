@@ -20,7 +20,7 @@ from PIL import Image
 from mi_fast.data.decoders import DaliDecoder, PillowDecoder, choose_decoder
 from mi_fast.data.pictures import open_picture
 from mi_fast.kernels import backend
-from mi_fast.model.folder import WEIGHTS_FILE
+from mi_fast.models.ofa.checkpoints.folder import WEIGHTS_FILE
 from mi_fast.runtime.devices import automatic_precision
 from mi_fast.runtime.tensor_files import read_tensors
 from mi_fast.training.metrics_log import read_metrics

@@ -17,14 +17,14 @@ from mi_fast.data.drawings import is_drawing, to_png
 from mi_fast.data.fingerprints import input_files
 from mi_fast.data.pictures import decode_picture, open_picture
 from mi_fast.data.rows import Row
-from mi_fast.decoding.predictor import Predictor, Request
 from mi_fast.evaluation.descriptions import Description, describe_data, describe_predictor, differences
 from mi_fast.evaluation.evaluate import every_instruction, written_prompt
 from mi_fast.evaluation.files import ANALYSIS_FORMAT_VERSION, ATTENTION_FILE, HEAT_MAPS_FOLDER, heat_map_file
 from mi_fast.evaluation.heat_maps import draw_layers, overlay
-from mi_fast.model.encoder import EncoderLayer
-from mi_fast.model.ofa import OFA
-from mi_fast.runtime.batch import Prompts
+from mi_fast.models.ofa.batches.batch import Prompts
+from mi_fast.models.ofa.decoding.predictor import Predictor, Request
+from mi_fast.models.ofa.network.encoder import EncoderLayer
+from mi_fast.models.ofa.network.ofa import OFA
 from mi_fast.runtime.console import print_table, progress
 from mi_fast.runtime.devices import explaining_memory
 from mi_fast.runtime.errors import UserError

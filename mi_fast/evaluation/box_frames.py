@@ -6,7 +6,7 @@ from mi_fast.data.box_input import looks_like_fractions, to_corners
 from mi_fast.evaluation.predictions import Prediction, is_from_evaluate
 from mi_fast.metrics.boxes import IOU_THRESHOLD
 from mi_fast.runtime.errors import UserError
-from mi_fast.tokens.geometry import Box, area, iou
+from mi_fast.schema.geometry import Box, area, iou
 
 _NO_ACCIDENT_IOU = 0.9  # A box that is merely too small also overlaps better when it is read as xywh.
 _FRACTIONS = "are in other units than their references, fractions against pixels; write both in pixels"

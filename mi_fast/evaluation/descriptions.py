@@ -9,11 +9,11 @@ import numpy as np
 
 from mi_fast.data.dataset import Dataset
 from mi_fast.data.fingerprints import picture_digests, pictures_fingerprint, rows_fingerprint
-from mi_fast.decoding.predictor import Predictor
 from mi_fast.evaluation.files import ATTENTION_FILE, PROGRESS_FILE, PROGRESS_FOLDER, SCORES_FILE
 from mi_fast.evaluation.origin import data_origin
-from mi_fast.model.bundle import Bundle
-from mi_fast.model.identity import source_fingerprint
+from mi_fast.models.ofa.checkpoints.bundle import Bundle
+from mi_fast.models.ofa.checkpoints.identity import source_fingerprint
+from mi_fast.models.ofa.decoding.predictor import Predictor
 from mi_fast.runtime.console import say
 from mi_fast.runtime.devices import Precision, automatic_precision, local_device
 from mi_fast.runtime.files import read_json_object

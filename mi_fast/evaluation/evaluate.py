@@ -18,21 +18,21 @@ from mi_fast.data.formats import Record
 from mi_fast.data.pictures import check_exists, say_damaged
 from mi_fast.data.rows import Row
 from mi_fast.data.sampling import capped
-from mi_fast.decoding.predictor import Answer, Predictor, Request, Wording, report_cuts
-from mi_fast.decoding.settings import MAX_TOKENS, Decoding
 from mi_fast.evaluation.descriptions import Description, describe_data, describe_predictor
 from mi_fast.evaluation.folder import EvaluationFolder
 from mi_fast.evaluation.journal import Journal
 from mi_fast.evaluation.scoring import score_file
 from mi_fast.evaluation.surveys import Survey
+from mi_fast.models.decoding import MAX_TOKENS, Decoding
+from mi_fast.models.ofa.decoding.predictor import Answer, Predictor, Request, Wording, report_cuts
+from mi_fast.models.ofa.tokens.codec import prompt_pieces, text_runs
 from mi_fast.runtime.console import progress
 from mi_fast.runtime.errors import UserError, brief, located, suggestion
 from mi_fast.runtime.files import sole_user
 from mi_fast.runtime.nodes import require_shared_folder
 from mi_fast.runtime.outputs import Guard
 from mi_fast.runtime.ranks import Ranks
-from mi_fast.tokens.codec import prompt_pieces, text_runs
-from mi_fast.tokens.values import Value
+from mi_fast.schema.values import Value
 
 PAPER_TEXT_TASKS = "paper-text"
 _LEAST_TOKEN_LIMIT = 32

@@ -18,15 +18,15 @@ from mi_fast.data.formats import Record
 from mi_fast.data.instructions import Instructions
 from mi_fast.data.pictures import say_damaged
 from mi_fast.data.rows import Row, RowParser, decide_empty_lists, say_unused
-from mi_fast.decoding.predictor import Answer, Predictor, Request, Wording, report_cuts
-from mi_fast.decoding.settings import Decoding
 from mi_fast.evaluation.evaluate import is_cut_off
 from mi_fast.evaluation.journal import Journal
+from mi_fast.models.decoding import Decoding
+from mi_fast.models.ofa.decoding.predictor import Answer, Predictor, Request, Wording, report_cuts
 from mi_fast.runtime.console import progress, say
 from mi_fast.runtime.errors import UserError, brief, located
 from mi_fast.runtime.files import write_lines
 from mi_fast.runtime.outputs import Guard, ResultLines
-from mi_fast.tokens.values import ImageCodes
+from mi_fast.schema.values import ImageCodes
 
 DEFAULT_MAX_TOKENS = 512
 

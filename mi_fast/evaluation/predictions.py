@@ -11,8 +11,8 @@ from mi_fast.data.formats import Record, is_table, records
 from mi_fast.data.rows import MAX_INSTRUCTIONS, answer_kind, task_of
 from mi_fast.metrics.registry import METRICS, default_metric
 from mi_fast.runtime.errors import UserError, brief, located, misspelling
-from mi_fast.tokens.geometry import Box
-from mi_fast.tokens.values import Value, is_box, parse_value, scalar_text
+from mi_fast.schema.geometry import Box
+from mi_fast.schema.values import Value, is_box, parse_value, scalar_text
 
 _MAX_INDEX_DIGITS = 9  # Python refuses to convert a very long number.
 

@@ -13,16 +13,16 @@ from mi_fast.data.dataset import Dataset
 from mi_fast.data.fingerprints import input_files
 from mi_fast.data.instructions import task_name_template
 from mi_fast.data.rows import Row
-from mi_fast.decoding.predictor import Predictor, Wording
-from mi_fast.decoding.settings import Decoding
 from mi_fast.evaluation.descriptions import Description, describe_data, differences
 from mi_fast.evaluation.evaluate import Evaluation, Wordings, every_instruction
 from mi_fast.evaluation.files import ANALYSIS_FORMAT_VERSION, PROBES_FILE
+from mi_fast.models.decoding import Decoding
+from mi_fast.models.ofa.decoding.predictor import Predictor, Wording
 from mi_fast.runtime.console import print_table, say
 from mi_fast.runtime.files import read_json_object, write_json
 from mi_fast.runtime.outputs import Guard
 from mi_fast.runtime.ranks import Ranks
-from mi_fast.tokens.templates import OPTIONS, Template
+from mi_fast.schema.templates import OPTIONS, Template
 
 MOST_WORDINGS = 5
 

@@ -16,7 +16,7 @@ from mi_fast.metrics.accuracy import same_answer
 from mi_fast.metrics.registry import METRICS, METRICS_VERSION, default_metric
 from mi_fast.runtime.console import print_table, say
 from mi_fast.runtime.errors import UserError, brief, counted
-from mi_fast.tokens.values import Value
+from mi_fast.schema.values import Value
 
 FORMAT_VERSION = 1
 _AGGREGATES = ("aggregate", "aggregate_max", "sensitivity", "text_aggregate")

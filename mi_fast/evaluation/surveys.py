@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from mi_fast.data.rows import Row
 from mi_fast.metrics.registry import METRICS, default_metric
-from mi_fast.tokens.values import Value
+from mi_fast.schema.values import Value
 
 _ANY_BOXES = "boxes"
 

@@ -6,8 +6,8 @@ from functools import lru_cache
 
 from mi_fast.metrics.boxes import box_f1
 from mi_fast.metrics.text import folded, normalised
-from mi_fast.tokens.geometry import iou
-from mi_fast.tokens.values import Value
+from mi_fast.schema.geometry import iou
+from mi_fast.schema.values import Value
 
 _NUMBER_WORDS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten")
 _DIGITS = {word: str(number) for number, word in enumerate(_NUMBER_WORDS)}

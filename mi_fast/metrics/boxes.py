@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from mi_fast.tokens.geometry import Box, iou
-from mi_fast.tokens.values import Value
+from mi_fast.schema.geometry import Box, iou
+from mi_fast.schema.values import Value
 
 IOU_THRESHOLD = 0.5
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from mi_fast.metrics.accuracy import accuracy
 from mi_fast.metrics.boxes import box_accuracy, box_f1
 from mi_fast.metrics.rouge_l import rouge_l
-from mi_fast.tokens.values import Value
+from mi_fast.schema.values import Value
 
 # Recorded with scores. It goes up whenever a metric gives some answer another value than before.
 METRICS_VERSION = 2

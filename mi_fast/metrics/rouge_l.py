@@ -6,7 +6,7 @@ from functools import cache, lru_cache
 from typing import Any
 
 from mi_fast.metrics.text import folded
-from mi_fast.tokens.values import Value
+from mi_fast.schema.values import Value
 
 _SCRIPTS_WITHOUT_SPACES = ("Han", "Hiragana", "Katakana", "Thai", "Lao", "Khmer", "Myanmar")
 _ASCII_WORD = re.compile("[a-z0-9]+")  # Several times faster than the pattern for every script.

@@ -12,8 +12,8 @@ from mi_fast.evaluation.predictions import Prediction, read_predictions
 from mi_fast.evaluation.scoring import agreement
 from mi_fast.metrics.registry import METRICS
 from mi_fast.runtime.errors import located
-from mi_fast.tokens.geometry import Box
-from mi_fast.tokens.values import Value, parse_value
+from mi_fast.schema.geometry import Box
+from mi_fast.schema.values import Value, parse_value
 
 EXAMPLES_PER_MODEL = 40
 

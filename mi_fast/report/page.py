@@ -24,8 +24,8 @@ from mi_fast.report.tables import FORMATS, Number, Table, printable
 from mi_fast.runtime.console import print_table, say
 from mi_fast.runtime.errors import UserError, located
 from mi_fast.runtime.outputs import Guard
-from mi_fast.tokens.geometry import Box
-from mi_fast.tokens.values import Value, parse_value
+from mi_fast.schema.geometry import Box
+from mi_fast.schema.values import Value, parse_value
 
 _TEMPLATES = Path(__file__).with_name("templates")
 _THUMBNAIL_PX = 360

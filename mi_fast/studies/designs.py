@@ -6,8 +6,8 @@ from itertools import product
 from typing import Any
 
 from mi_fast.benchmark.registry import CLUSTERS
-from mi_fast.model.architecture import SIZES
-from mi_fast.model.scratch import PREFIX
+from mi_fast.models.ofa.checkpoints.scratch import PREFIX
+from mi_fast.models.ofa.network.architecture import SIZES
 from mi_fast.runtime.errors import UserError
 from mi_fast.training.config import read_config
 

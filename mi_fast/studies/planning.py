@@ -11,9 +11,9 @@ import torch
 
 from mi_fast.data.fingerprints import has_newer_picture
 from mi_fast.evaluation.files import ATTENTION_FILE, PROBES_FILE, SCORES_FILE
-from mi_fast.model.identity import source_fingerprint
-from mi_fast.model.scratch import PREFIX, scratch_size
-from mi_fast.model.sources import read_model
+from mi_fast.models.ofa.checkpoints.identity import source_fingerprint
+from mi_fast.models.ofa.checkpoints.scratch import PREFIX, scratch_size
+from mi_fast.models.ofa.checkpoints.sources import read_model
 from mi_fast.runtime.devices import automatic_precision
 from mi_fast.runtime.files import atomic
 from mi_fast.studies.adoption import Adoptions

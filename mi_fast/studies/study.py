@@ -12,7 +12,7 @@ import yaml
 
 from mi_fast.demo.data import make_demo_data
 from mi_fast.evaluation.descriptions import AUTOMATIC_PRECISIONS
-from mi_fast.model.scratch import scratch_size
+from mi_fast.models.ofa.checkpoints.scratch import scratch_size
 from mi_fast.report.documents import Entry, StudyFile
 from mi_fast.runtime.console import outlasting_the_log, print_table, say
 from mi_fast.runtime.devices import local_cores

@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-from mi_fast.model.bundle import Bundle
-from mi_fast.model.folder import MODEL_FILES, WEIGHTS_FILE, read_all_but_weights, write_folder
-from mi_fast.model.layouts import from_fairseq, to_fairseq
+from mi_fast.models.ofa.checkpoints.bundle import Bundle
+from mi_fast.models.ofa.checkpoints.folder import MODEL_FILES, WEIGHTS_FILE, read_all_but_weights, write_folder
+from mi_fast.models.ofa.checkpoints.layouts import from_fairseq, to_fairseq
 from mi_fast.runtime.console import say
 from mi_fast.runtime.errors import UserError
 from mi_fast.runtime.files import atomic, check_format, read_json, remove, write_json

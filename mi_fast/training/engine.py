@@ -14,8 +14,8 @@ from pydantic import ValidationError
 from torch import Tensor, nn
 
 from mi_fast.kernels.adamw_update import squared_norm
-from mi_fast.model.ofa import OFA
-from mi_fast.runtime.batch import Batch, Recut
+from mi_fast.models.ofa.batches.batch import Batch, Recut
+from mi_fast.models.ofa.network.ofa import OFA
 from mi_fast.runtime.devices import DTYPES
 from mi_fast.runtime.errors import UserError
 from mi_fast.runtime.ranks import Ranks

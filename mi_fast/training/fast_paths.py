@@ -10,13 +10,13 @@ import torch
 from pydantic import BaseModel, ValidationError
 
 from mi_fast.data.decoders import DaliDecoder, PillowDecoder
-from mi_fast.data.loader import Loader
 from mi_fast.data.pictures import ImageError
 from mi_fast.kernels.backend import Backend
-from mi_fast.model.bundle import Bundle
-from mi_fast.model.op_cases import training_cases
+from mi_fast.models.ofa.batches.batch import Batch
+from mi_fast.models.ofa.batches.loader import Loader
+from mi_fast.models.ofa.checkpoints.bundle import Bundle
+from mi_fast.models.ofa.network.op_cases import training_cases
 from mi_fast.runtime import kernel_proof
-from mi_fast.runtime.batch import Batch
 from mi_fast.runtime.console import say
 from mi_fast.runtime.devices import DTYPES, tuning_convolutions
 from mi_fast.runtime.errors import UserError

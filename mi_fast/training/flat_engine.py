@@ -14,8 +14,8 @@ import torch
 from torch import Tensor, nn
 
 from mi_fast.kernels.gradients import write_gradients
-from mi_fast.model.ofa import OFA
-from mi_fast.runtime.batch import Batch, Recut
+from mi_fast.models.ofa.batches.batch import Batch, Recut
+from mi_fast.models.ofa.network.ofa import OFA
 from mi_fast.runtime.console import say
 from mi_fast.runtime.devices import tuning_convolutions
 from mi_fast.runtime.graph_proof import replay_fault

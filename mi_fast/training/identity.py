@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from mi_fast.data.fingerprints import picture_digests, pictures_fingerprint, rows_fingerprint
-from mi_fast.model.identity import source_fingerprint
+from mi_fast.models.ofa.checkpoints.identity import source_fingerprint
 from mi_fast.training.config import FREE_ON_RESUME, TrainConfig
 from mi_fast.training.curriculum import Curriculum
 from mi_fast.training.deepspeed_config import DeepSpeedPlan, plan_deepspeed

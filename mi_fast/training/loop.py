@@ -8,16 +8,16 @@ from typing import NamedTuple
 
 import torch
 
-from mi_fast.data.loader import Loader, StepData
 from mi_fast.data.sampling import mix
 from mi_fast.data.usable import MAX_SKIPPED_SHARE
-from mi_fast.decoding.predictor import Predictor
-from mi_fast.decoding.settings import Decoding
 from mi_fast.evaluation.files import SCORES_FILE
-from mi_fast.model.bundle import Bundle
-from mi_fast.model.folder import write_folder
-from mi_fast.model.layouts import to_fairseq
-from mi_fast.model.lora import merge_adapters
+from mi_fast.models.decoding import Decoding
+from mi_fast.models.ofa.batches.loader import Loader, StepData
+from mi_fast.models.ofa.checkpoints.bundle import Bundle
+from mi_fast.models.ofa.checkpoints.folder import write_folder
+from mi_fast.models.ofa.checkpoints.layouts import to_fairseq
+from mi_fast.models.ofa.decoding.predictor import Predictor
+from mi_fast.models.ofa.network.lora import merge_adapters
 from mi_fast.runtime import console
 from mi_fast.runtime.errors import UserError
 from mi_fast.runtime.files import atomic, write_json

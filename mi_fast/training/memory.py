@@ -4,9 +4,9 @@ import math
 
 import torch
 
-from mi_fast.data.buckets import rounded
-from mi_fast.data.loader import Loader
-from mi_fast.data.packing import Shape
+from mi_fast.models.ofa.batches.buckets import rounded
+from mi_fast.models.ofa.batches.loader import Loader
+from mi_fast.models.ofa.batches.packing import Shape
 from mi_fast.runtime.devices import is_out_of_memory
 from mi_fast.runtime.graphs import Graphed
 from mi_fast.training.engine import Engine

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Mapping, Sequence
 import torch
 from torch import Tensor
 
-from mi_fast.model.decoder import DecoderInputs
-from mi_fast.model.layers import FinalNorm, Layer, Positions
-from mi_fast.model.ofa import OFA
-from mi_fast.model.resnet import ResNet
-from mi_fast.runtime.batch import Batch
+from mi_fast.models.ofa.batches.batch import Batch
+from mi_fast.models.ofa.network.decoder import DecoderInputs
+from mi_fast.models.ofa.network.layers import FinalNorm, Layer, Positions
+from mi_fast.models.ofa.network.ofa import OFA
+from mi_fast.models.ofa.network.resnet import ResNet
 from mi_fast.runtime.ranks import Ranks
 from mi_fast.training.config import TrainConfig
 from mi_fast.training.deepspeed_config import DeepSpeedPlan

@@ -6,29 +6,29 @@ from dataclasses import replace
 
 import torch
 
-from mi_fast.data.buckets import GRAPH_LIMIT
 from mi_fast.data.check import row_texts
-from mi_fast.data.codes import ImageCoder
-from mi_fast.data.cutting import Forecast
 from mi_fast.data.decoders import make_decoder
-from mi_fast.data.loader import Loader
 from mi_fast.data.pictures import ImageError
 from mi_fast.data.usable import check_ahead
-from mi_fast.model.architecture import Architecture, Settings
-from mi_fast.model.bundle import Bundle
-from mi_fast.model.encoder import EncoderLayer
-from mi_fast.model.layers import Dropping, Layer, Projection
-from mi_fast.model.layouts import from_fairseq
-from mi_fast.model.lora import add_adapters
-from mi_fast.model.ofa import OFA
-from mi_fast.model.scratch import scratch_bundle
-from mi_fast.model.sources import find_tokenizer
+from mi_fast.models.ofa.batches.buckets import GRAPH_LIMIT
+from mi_fast.models.ofa.batches.cutting import Forecast
+from mi_fast.models.ofa.batches.loader import Loader
+from mi_fast.models.ofa.checkpoints.bundle import Bundle
+from mi_fast.models.ofa.checkpoints.layouts import from_fairseq
+from mi_fast.models.ofa.checkpoints.scratch import scratch_bundle
+from mi_fast.models.ofa.checkpoints.sources import find_tokenizer
+from mi_fast.models.ofa.network.architecture import Architecture, Settings
+from mi_fast.models.ofa.network.encoder import EncoderLayer
+from mi_fast.models.ofa.network.layers import Dropping, Layer, Projection
+from mi_fast.models.ofa.network.lora import add_adapters
+from mi_fast.models.ofa.network.ofa import OFA
+from mi_fast.models.ofa.tokens.codec import Codec
+from mi_fast.models.ofa.tokens.codes import ImageCoder
+from mi_fast.models.ofa.tokens.vocabulary import Vocabulary
+from mi_fast.models.ofa.tokens.vqgan import VQGAN
 from mi_fast.runtime.console import say
 from mi_fast.runtime.errors import UserError, counted
 from mi_fast.runtime.ranks import Ranks
-from mi_fast.tokens.codec import Codec
-from mi_fast.tokens.vocabulary import Vocabulary
-from mi_fast.tokens.vqgan import VQGAN
 from mi_fast.training.config import TrainConfig
 from mi_fast.training.curriculum import Curriculum, spread
 from mi_fast.training.deepspeed_config import DeepSpeedPlan

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from mi_fast.data.pictures import say_damaged
-from mi_fast.model.bundle import Bundle
-from mi_fast.model.scratch import scratch_size
-from mi_fast.model.sources import read_model
+from mi_fast.models.ofa.checkpoints.bundle import Bundle
+from mi_fast.models.ofa.checkpoints.scratch import scratch_size
+from mi_fast.models.ofa.checkpoints.sources import read_model
 from mi_fast.runtime.console import outlasting_the_log, say
 from mi_fast.runtime.devices import explaining_memory, select_kernels
 from mi_fast.runtime.errors import UserError

@@ -8,7 +8,7 @@ from typing import Any
 
 from mi_fast.evaluation.descriptions import differences
 from mi_fast.evaluation.files import PREDICTIONS_FILE, PROGRESS_FOLDER, SCORES_FILE
-from mi_fast.model.folder import MODEL_FILES
+from mi_fast.models.ofa.checkpoints.folder import MODEL_FILES
 from mi_fast.runtime.console import say
 from mi_fast.runtime.errors import UserError
 from mi_fast.runtime.files import LOCK_FILE, check_format, read_json, read_json_object, remove, write_json, write_text

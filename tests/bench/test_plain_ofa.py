@@ -8,7 +8,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from bench import flops
 from bench.plain.decoding import greedy, score_options
 from bench.plain.ofa import EOS, PAD, Batch, PlainOFA, padded, shifted, visible_keys
-from mi_fast.model.architecture import SIZES
+from mi_fast.models.ofa.network.architecture import SIZES
 from tests.golden.weights import noise
 from tests.support import GOLDEN, golden_weights
 

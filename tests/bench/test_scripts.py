@@ -21,7 +21,7 @@ from bench import (
 )
 from bench.plain.evaluation import Reply, read_pixels
 from bench.train_sides import Outcome
-from mi_fast.model.sources import read_model
+from mi_fast.models.ofa.checkpoints.sources import read_model
 from mi_fast.runtime.errors import UserError
 
 

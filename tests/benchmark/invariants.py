@@ -5,7 +5,7 @@ import re
 from PIL import Image
 
 from mi_fast.benchmark.registry import TASKS
-from mi_fast.tokens.templates import Template
+from mi_fast.schema.templates import Template
 
 
 def boxes_in(value):

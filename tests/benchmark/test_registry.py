@@ -6,7 +6,7 @@ import pytest
 
 from mi_fast.benchmark.registry import CLUSTERS, TASKS, is_paper_text_task, is_text_task
 from mi_fast.benchmark.tasks import DERIVATIONS
-from mi_fast.tokens.templates import Template
+from mi_fast.schema.templates import Template
 
 RESERVED = {
     "task",

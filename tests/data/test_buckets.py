@@ -5,10 +5,10 @@ import random
 import pytest
 
 from bench.workloads import MULTI_INSTRUCT, NATURAL_INSTRUCTIONS, _real_length
-from mi_fast.data.buckets import GRAPH_LIMIT, rounded
-from mi_fast.data.cutting import Cutter, Forecast
-from mi_fast.data.packing import Example
 from mi_fast.data.sampling import balanced_shares
+from mi_fast.models.ofa.batches.buckets import GRAPH_LIMIT, rounded
+from mi_fast.models.ofa.batches.cutting import Cutter, Forecast
+from mi_fast.models.ofa.batches.packing import Example
 
 PATCHES = 576
 BLACK = 0

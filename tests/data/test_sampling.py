@@ -8,14 +8,14 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mi_fast.data.buckets import Buckets
 from mi_fast.data.dataset import open_dataset
 from mi_fast.data.decoders import PillowDecoder
-from mi_fast.data.loader import Loader
-from mi_fast.data.packing import Shape
 from mi_fast.data.sampling import Mixture, balanced_shares, capped, shuffled
-from mi_fast.model.sources import read_model
-from mi_fast.tokens.codec import Codec
+from mi_fast.models.ofa.batches.buckets import Buckets
+from mi_fast.models.ofa.batches.loader import Loader
+from mi_fast.models.ofa.batches.packing import Shape
+from mi_fast.models.ofa.checkpoints.sources import read_model
+from mi_fast.models.ofa.tokens.codec import Codec
 
 
 @given(st.integers(1, 300), st.integers(0, 2**64 - 1))

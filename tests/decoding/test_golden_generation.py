@@ -6,16 +6,16 @@ import numpy as np
 import pytest
 import torch
 
-from mi_fast.data.packing import Example
-from mi_fast.decoding.constraints import FreeText, OptionTrie
-from mi_fast.decoding.options import OptionSet
-from mi_fast.decoding.ranking import rank_options
-from mi_fast.decoding.search import search
-from mi_fast.decoding.settings import Decoding
-from mi_fast.decoding.top_options import top_options
-from mi_fast.decoding.tree_decoder import TreeDecoder
-from mi_fast.decoding.tries import Tries
 from mi_fast.kernels import backend
+from mi_fast.models.decoding import Decoding
+from mi_fast.models.ofa.batches.packing import Example
+from mi_fast.models.ofa.decoding.constraints import FreeText, OptionTrie
+from mi_fast.models.ofa.decoding.options import OptionSet
+from mi_fast.models.ofa.decoding.ranking import rank_options
+from mi_fast.models.ofa.decoding.search import search
+from mi_fast.models.ofa.decoding.top_options import top_options
+from mi_fast.models.ofa.decoding.tree_decoder import TreeDecoder
+from mi_fast.models.ofa.decoding.tries import Tries
 from tests.golden.weights import noise
 from tests.support import GOLDEN, golden_bundle, make_batch
 
@@ -74,7 +74,7 @@ def test_ranking_in_any_chunks_and_either_form_of_cross_attention(nodes_per_pass
 @pytest.mark.parametrize("absorbed", [64, 0])
 def test_the_best_first_search_finds_the_originals_best_options(absorbed, decoder, monkeypatch):
     monkeypatch.setattr(decoder.model, "absorbed_queries", absorbed)
-    monkeypatch.setattr("mi_fast.decoding.top_options._ONE_PASS_NODES", 0)
+    monkeypatch.setattr("mi_fast.models.ofa.decoding.top_options._ONE_PASS_NODES", 0)
     cases = GENERATION["constrained"]
     options = [OptionSet(case["options"]) for case in cases]
     for found, case in zip(top_options(decoder, encode(decoder, cases), options, [2] * len(cases)), cases):

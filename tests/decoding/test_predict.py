@@ -8,10 +8,10 @@ import torch
 from PIL import Image
 
 import mi_fast
-from mi_fast.data.packing import Example
-from mi_fast.model.sources import read_model
-from mi_fast.tokens.templates import Template
-from mi_fast.tokens.values import parse_value
+from mi_fast.models.ofa.batches.packing import Example
+from mi_fast.models.ofa.checkpoints.sources import read_model
+from mi_fast.schema.templates import Template
+from mi_fast.schema.values import parse_value
 from tests.support import make_batch, read_jsonl, run_cli, write_jsonl
 
 

@@ -7,14 +7,14 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from mi_fast.decoding.constraints import BoxGrammar, CodeGrid, FreeText, OptionTrie
-from mi_fast.decoding.search import search
-from mi_fast.decoding.settings import Decoding
-from mi_fast.decoding.tries import Tries
-from mi_fast.model.decoder import Space
-from mi_fast.model.encoder import Memory
+from mi_fast.models.decoding import Decoding
+from mi_fast.models.ofa.decoding.constraints import BoxGrammar, CodeGrid, FreeText, OptionTrie
+from mi_fast.models.ofa.decoding.search import search
+from mi_fast.models.ofa.decoding.tries import Tries
+from mi_fast.models.ofa.network.decoder import Space
+from mi_fast.models.ofa.network.encoder import Memory
+from mi_fast.models.ofa.tokens.vocabulary import BOS, EOS, PAD
 from mi_fast.runtime.errors import UserError
-from mi_fast.tokens.vocabulary import BOS, EOS, PAD
 
 A, B, C = 4, 5, 6
 VOCABULARY = SimpleNamespace(first_code=7, first_bin=10, size=20)

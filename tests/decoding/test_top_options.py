@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 import torch
 
-from mi_fast.decoding.options import OptionSet
-from mi_fast.decoding.ranking import rank_options
-from mi_fast.decoding.top_options import top_options
-from mi_fast.model.encoder import Memory
+from mi_fast.models.ofa.decoding.options import OptionSet
+from mi_fast.models.ofa.decoding.ranking import rank_options
+from mi_fast.models.ofa.decoding.top_options import top_options
+from mi_fast.models.ofa.network.encoder import Memory
+from mi_fast.models.ofa.tokens.vocabulary import EOS
 from mi_fast.runtime.errors import UserError
-from mi_fast.tokens.vocabulary import EOS
 
 
 class Scripted:

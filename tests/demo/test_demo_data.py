@@ -11,7 +11,7 @@ from mi_fast.demo import data as demo
 from mi_fast.demo.data import HELD_OUT_TASKS, TRAINED_TASKS, make_demo_data
 from mi_fast.demo.scenes import distinct_scenes
 from mi_fast.runtime.errors import UserError
-from mi_fast.tokens.templates import Template
+from mi_fast.schema.templates import Template
 from tests.support import read_jsonl
 
 

@@ -7,8 +7,8 @@ import subprocess
 import pytest
 
 import mi_fast
-from mi_fast.decoding.predictor import Predictor
 from mi_fast.kernels import backend
+from mi_fast.models.ofa.decoding.predictor import Predictor
 from tests.processes import MI_FAST, environment
 from tests.support import quick_train, read_jsonl, run_cli, write_jsonl
 

@@ -6,9 +6,9 @@ from PIL import Image
 
 from mi_fast.benchmark.registry import TASKS
 from mi_fast.data.dataset import open_dataset
-from mi_fast.decoding.predictor import Answer, Predictor
 from mi_fast.evaluation.probes import OptionOrders, OtherTasks
-from mi_fast.tokens.values import Value
+from mi_fast.models.ofa.decoding.predictor import Answer, Predictor
+from mi_fast.schema.values import Value
 from tests.support import read_jsonl, run_cli, write_jsonl
 
 

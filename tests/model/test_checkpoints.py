@@ -9,8 +9,8 @@ import pytest
 import torch
 
 import mi_fast
-from mi_fast.model.layouts import hugging_face_name
-from mi_fast.model.sources import read_model
+from mi_fast.models.ofa.checkpoints.layouts import hugging_face_name
+from mi_fast.models.ofa.checkpoints.sources import read_model
 from mi_fast.runtime.errors import UserError
 from tests.golden.weights import weight
 from tests.support import OFA_TINY, golden_weights, largest_difference, run_cli

@@ -3,14 +3,14 @@
 import pytest
 import torch
 
-from mi_fast.data.packing import Example, Shape
 from mi_fast.kernels import backend
 from mi_fast.kernels.gradients import write_gradients
-from mi_fast.model.architecture import Architecture, Settings
-from mi_fast.model.layers import Layer
-from mi_fast.model.lora import add_adapters
-from mi_fast.model.ofa import OFA
-from mi_fast.runtime.batch import to_device
+from mi_fast.models.ofa.batches.batch import to_device
+from mi_fast.models.ofa.batches.packing import Example, Shape
+from mi_fast.models.ofa.network.architecture import Architecture, Settings
+from mi_fast.models.ofa.network.layers import Layer
+from mi_fast.models.ofa.network.lora import add_adapters
+from mi_fast.models.ofa.network.ofa import OFA
 from tests.support import make_batch
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 import torch
 
-from mi_fast.data.packing import Example
-from mi_fast.model.architecture import SIZES, Settings
-from mi_fast.model.bundle import weight_shapes
-from mi_fast.model.layouts import to_fairseq
+from mi_fast.models.ofa.batches.packing import Example
+from mi_fast.models.ofa.checkpoints.bundle import weight_shapes
+from mi_fast.models.ofa.checkpoints.layouts import to_fairseq
+from mi_fast.models.ofa.network.architecture import SIZES, Settings
 from tests.golden.weights import noise
 from tests.support import GOLDEN, golden_bundle, make_batch
 

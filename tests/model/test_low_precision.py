@@ -6,10 +6,10 @@ import pytest
 import torch
 
 import mi_fast
-from mi_fast.data.packing import Example
 from mi_fast.kernels import backend
 from mi_fast.kernels.smoothed_loss import smoothed_loss
-from mi_fast.model.sources import read_model
+from mi_fast.models.ofa.batches.packing import Example
+from mi_fast.models.ofa.checkpoints.sources import read_model
 from tests.support import make_batch, read_jsonl
 
 

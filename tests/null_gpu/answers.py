@@ -1,6 +1,6 @@
 """Ends each generated answer after a few tokens. A search that reads only zeros would never see its `</s>`."""
 
-from mi_fast.tokens.vocabulary import EOS
+from mi_fast.models.ofa.tokens.vocabulary import EOS
 
 _USUAL_STEPS = 4
 _SOME_TOKEN = 100

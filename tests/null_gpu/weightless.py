@@ -16,8 +16,8 @@ import torch
 
 from bench.workloads import make_vocabulary
 from mi_fast.cli import main as cli
-from mi_fast.model.architecture import SIZES, Settings
-from mi_fast.model.bundle import Bundle, weight_shapes
+from mi_fast.models.ofa.checkpoints.bundle import Bundle, weight_shapes
+from mi_fast.models.ofa.network.architecture import SIZES, Settings
 from mi_fast.training import run
 from mi_fast.training.flat_engine import FlatEngine
 from mi_fast.training.loop import Trainer

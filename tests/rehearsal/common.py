@@ -8,10 +8,10 @@ import torch
 from PIL import Image
 
 from bench import workloads
-from mi_fast.model.architecture import SIZES, Settings
-from mi_fast.model.folder import write_folder
-from mi_fast.model.scratch import scratch_bundle
-from mi_fast.tokens.vocabulary import Vocabulary
+from mi_fast.models.ofa.checkpoints.folder import write_folder
+from mi_fast.models.ofa.checkpoints.scratch import scratch_bundle
+from mi_fast.models.ofa.network.architecture import SIZES, Settings
+from mi_fast.models.ofa.tokens.vocabulary import Vocabulary
 from mi_fast.training.config import TrainConfig
 from mi_fast.training.run import train
 from tests.null_gpu.counters import counters

@@ -6,10 +6,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 import mi_fast
-from mi_fast.data.buckets import rounded
-from mi_fast.data.packing import Example, Shape
 from mi_fast.kernels import backend
-from mi_fast.model.sources import read_model
+from mi_fast.models.ofa.batches.buckets import rounded
+from mi_fast.models.ofa.batches.packing import Example, Shape
+from mi_fast.models.ofa.checkpoints.sources import read_model
 from mi_fast.runtime.graphs import Graphed
 from mi_fast.runtime.prefetch import prefetched
 from mi_fast.training import preparation
@@ -139,8 +139,8 @@ def test_the_tuned_path_follows_the_plain_one(ds_config, kernels, squares, start
 @pytest.mark.gpu
 @pytest.mark.parametrize("kernels", ["auto", "triton"])
 def test_dropout_differs_between_replays_and_follows_the_seed(kernels, tuned):
-    from mi_fast.model.layers import Dropping
-    from mi_fast.runtime.batch import to_device
+    from mi_fast.models.ofa.batches.batch import to_device
+    from mi_fast.models.ofa.network.layers import Dropping
 
     cuda = torch.device("cuda")
     model = read_model(str(tuned)).build().cast(cuda, torch.bfloat16)

@@ -10,11 +10,11 @@ import torch
 from torch.utils._pytree import tree_map_only
 
 import mi_fast
-from mi_fast.data.packing import Example
-from mi_fast.decoding import predictor
 from mi_fast.kernels import backend, cases, trials
 from mi_fast.kernels.trials import Trial
-from mi_fast.model.sources import read_model
+from mi_fast.models.ofa.batches.packing import Example
+from mi_fast.models.ofa.checkpoints.sources import read_model
+from mi_fast.models.ofa.decoding import predictor
 from mi_fast.runtime import graph_proof, trial_cache
 from mi_fast.runtime.errors import UserError
 from mi_fast.runtime.kernel_proof import prove_kernels

@@ -8,10 +8,10 @@ import yaml
 
 from mi_fast.cli import studies as commands
 from mi_fast.cli.main import main
-from mi_fast.model.architecture import SIZES, Architecture
-from mi_fast.model.layouts import EMBEDDING
-from mi_fast.model.scratch import scratch_bundle
-from mi_fast.model.sources import read_model
+from mi_fast.models.ofa.checkpoints.layouts import EMBEDDING
+from mi_fast.models.ofa.checkpoints.scratch import scratch_bundle
+from mi_fast.models.ofa.checkpoints.sources import read_model
+from mi_fast.models.ofa.network.architecture import SIZES, Architecture
 from tests.support import largest_difference, read_jsonl, run_cli, weights_of, write_jsonl
 
 TINY = [

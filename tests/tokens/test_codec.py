@@ -7,14 +7,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mi_fast.model.sources import find_tokenizer
+from mi_fast.models.ofa.checkpoints.sources import find_tokenizer
+from mi_fast.models.ofa.tokens.boxes import BinGrid
+from mi_fast.models.ofa.tokens.codec import Codec
+from mi_fast.models.ofa.tokens.vocabulary import BOS, EOS, UNK, Vocabulary
 from mi_fast.runtime.errors import UserError
-from mi_fast.tokens.boxes import BinGrid
-from mi_fast.tokens.codec import Codec
-from mi_fast.tokens.geometry import Box
-from mi_fast.tokens.templates import RESERVED_KEYS, Template
-from mi_fast.tokens.values import parse_value
-from mi_fast.tokens.vocabulary import BOS, EOS, UNK, Vocabulary
+from mi_fast.schema.geometry import Box
+from mi_fast.schema.templates import RESERVED_KEYS, Template
+from mi_fast.schema.values import parse_value
 from tests.support import GOLDEN
 
 VOCABULARY = Vocabulary.train(["the red dog |||| a||||b </s> <s> <bin_5> <pad>"] * 9, 330, codes=8, bins=1000)

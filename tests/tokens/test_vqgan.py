@@ -9,8 +9,8 @@ import yaml
 from PIL import Image
 
 import mi_fast
+from mi_fast.models.ofa.tokens.vqgan import VQGAN
 from mi_fast.runtime.errors import UserError
-from mi_fast.tokens.vqgan import VQGAN
 from tests.golden.weights import noise, weight
 from tests.support import GOLDEN, quick_train, read_jsonl, run_cli, write_jsonl
 

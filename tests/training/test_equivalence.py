@@ -6,10 +6,10 @@ import pytest
 import torch
 
 from mi_fast.data.decoders import PillowDecoder
-from mi_fast.data.loader import Loader
-from mi_fast.model.layouts import to_fairseq
-from mi_fast.model.sources import read_model
-from mi_fast.tokens.codec import Codec
+from mi_fast.models.ofa.batches.loader import Loader
+from mi_fast.models.ofa.checkpoints.layouts import to_fairseq
+from mi_fast.models.ofa.checkpoints.sources import read_model
+from mi_fast.models.ofa.tokens.codec import Codec
 from mi_fast.training.config import TrainConfig
 from mi_fast.training.curriculum import Curriculum
 from tests.support import largest_difference, quick_train, read_jsonl, weights_of

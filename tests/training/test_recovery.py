@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from mi_fast.model.ofa import OFA
+from mi_fast.models.ofa.network.ofa import OFA
 from mi_fast.runtime.errors import UserError
 from mi_fast.training.checkpoints import read_progress
 from tests.support import largest_difference, quick_train, read_jsonl, weights_of

@@ -9,7 +9,7 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import mi_fast
-from mi_fast.model.ofa import OFA
+from mi_fast.models.ofa.network.ofa import OFA
 from mi_fast.runtime.errors import UserError
 from mi_fast.training import checkpoints
 from mi_fast.training.config import read_config

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from mi_fast.benchmark.parsing import look_up, read_document
 from mi_fast.benchmark.raw import RawFolder, source
-from mi_fast.benchmark.records import Mark, Record
+from mi_fast.benchmark.records import Entry, Mark
 
 SPLITS = ("train2014", "val2014")
 Bbox = tuple[int | float, int | float, int | float, int | float]
@@ -70,15 +70,15 @@ def read_objects(raw: RawFolder, path: Path) -> dict[int, list[CocoObject]]:
 
 
 @source("COCO", "MSCOCO2014/annotations/instances_{0}.json", parts=SPLITS)
-def objects(raw: RawFolder, path: Path) -> Iterator[Record[list[CocoObject]]]:
+def objects(raw: RawFolder, path: Path) -> Iterator[Entry[list[CocoObject]]]:
     for image_id, marks in read_objects(raw, path).items():
-        yield Record(str(image_id), raw.coco_photo(image_id), marks)
+        yield Entry(str(image_id), raw.coco_photo(image_id), marks)
 
 
 @source("COCO", "MSCOCO2014/annotations/captions_{0}.json", parts=SPLITS)
-def captions(raw: RawFolder, path: Path) -> Iterator[Record[list[str]]]:
+def captions(raw: RawFolder, path: Path) -> Iterator[Entry[list[str]]]:
     by_image = defaultdict(list)
     for each in read_document(path, _Captions).annotations:
         by_image[each.image_id].append(each.caption)
     for image_id, texts in by_image.items():
-        yield Record(str(image_id), raw.coco_photo(image_id), texts)
+        yield Entry(str(image_id), raw.coco_photo(image_id), texts)

@@ -10,7 +10,7 @@ from msgspec import Struct, field
 from mi_fast.benchmark.parsing import look_up, read_document
 from mi_fast.benchmark.raw import RawFolder, coco_key, source
 from mi_fast.benchmark.readers.coco import Bbox
-from mi_fast.benchmark.records import Mark, Record
+from mi_fast.benchmark.records import Entry, Mark
 
 TEXT_TYPES = ("machine printed", "handwritten", "others")
 _FILE_NAME = r"^COCO_(train|val)2014_\d+\.jpg$"
@@ -44,7 +44,7 @@ class _File(Struct, rename="camel"):
 
 
 @source("COCO-Text", "coco_text/COCO_Text.json")
-def writings(raw: RawFolder, path: Path) -> Iterator[Record[list[Writing]]]:
+def writings(raw: RawFolder, path: Path) -> Iterator[Entry[list[Writing]]]:
     file = read_document(path, _File)
     for image_id, numbers in file.img_to_anns.items():
         image = look_up(file.imgs, image_id, "image", path)
@@ -55,4 +55,4 @@ def writings(raw: RawFolder, path: Path) -> Iterator[Record[list[Writing]]]:
         photo = raw.photo(f"MSCOCO2014/{folder}/{image.file_name}", key=coco_key(int(number)), size=size)
         annotations = (look_up(file.anns, str(each), "annotation", path) for each in numbers)
         marks = [Writing(each.utf8_string, *each.bbox, each.legibility == "legible", each.kind) for each in annotations]
-        yield Record(image_id, photo, marks)
+        yield Entry(image_id, photo, marks)

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from mi_fast.benchmark.parsing import read_jsonl
 from mi_fast.benchmark.raw import RawFolder, source
-from mi_fast.benchmark.records import Record
+from mi_fast.benchmark.records import Entry
 
 
 class _Meme(Struct):
@@ -17,6 +17,6 @@ class _Meme(Struct):
 
 
 @source("Hateful Memes", "hateful_memes/test_unseen.jsonl")
-def texts(raw: RawFolder, path: Path) -> Iterator[Record[str]]:
+def texts(raw: RawFolder, path: Path) -> Iterator[Entry[str]]:
     for _, meme in read_jsonl(path, _Meme):
-        yield Record(str(meme.id), raw.photo(f"hateful_memes/{meme.img}"), meme.text)
+        yield Entry(str(meme.id), raw.photo(f"hateful_memes/{meme.img}"), meme.text)

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from mi_fast.benchmark.parsing import read_table
 from mi_fast.benchmark.raw import RawFolder, source
-from mi_fast.benchmark.records import Record
+from mi_fast.benchmark.records import Entry
 
 _Type = Literal["earthquake", "fire", "flood", "hurricane", "landslide", "not_disaster", "other_disaster"]
 DISASTERS = {code: code.replace("_", " ") for code in get_args(_Type)}
@@ -20,6 +20,6 @@ class _Line(Struct):
 
 
 @source("MEDIC", "MEDIC/MEDIC_test.tsv")
-def disasters(raw: RawFolder, path: Path) -> Iterator[Record[str]]:
+def disasters(raw: RawFolder, path: Path) -> Iterator[Entry[str]]:
     for position, line in enumerate(read_table(path, _Line, delimiter="\t")):
-        yield Record(str(position), raw.photo(f"MEDIC/{line.image_path}"), DISASTERS[line.disaster_types])
+        yield Entry(str(position), raw.photo(f"MEDIC/{line.image_path}"), DISASTERS[line.disaster_types])

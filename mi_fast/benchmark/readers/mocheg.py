@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from mi_fast.benchmark.parsing import read_table
 from mi_fast.benchmark.raw import RawFolder, source
-from mi_fast.benchmark.records import Record, Statement
+from mi_fast.benchmark.records import Entry, Statement
 
 _ANSWERS = {"supported": "yes", "refuted": "no", "NEI": "not sure"}
 _TAG = re.compile(r"</?[A-Za-z][^<>]*>")
@@ -28,7 +28,7 @@ class _Line(Struct, rename={"claim": "Claim", "evidence": "Evidence"}):
 
 
 @source("MOCHEG", "mocheg/mocheg/{0}/Corpus2.csv", parts=("train", "val"))
-def claims(raw: RawFolder, path: Path) -> Iterator[Record[Claim]]:
+def claims(raw: RawFolder, path: Path) -> Iterator[Entry[Claim]]:
     split = path.parent.name
     folder = f"mocheg/mocheg/{split}/images"
     proofs = {
@@ -40,4 +40,4 @@ def claims(raw: RawFolder, path: Path) -> Iterator[Record[Claim]]:
         claim.evidence.append(html.unescape(_TAG.sub(" ", line.evidence)))
     for claim_id, claim in by_id.items():
         photo = raw.photo(f"{folder}/{proofs.get(claim_id, f'{claim_id}-proof*')}")
-        yield Record(claim_id, photo, claim, validation_only=split == "val")
+        yield Entry(claim_id, photo, claim, validation_only=split == "val")

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from mi_fast.benchmark.parsing import read_jsonl
 from mi_fast.benchmark.raw import RawFolder, source
-from mi_fast.benchmark.records import Record, Statement
+from mi_fast.benchmark.records import Entry, Statement
 
 _FOLDER = "nlvr/nlvr/nlvr/test"
 _PERMUTATIONS = range(6)
@@ -22,10 +22,10 @@ class _Entry(Struct):
 
 
 @source("NLVR", f"{_FOLDER}/test.json")
-def statements(raw: RawFolder, path: Path) -> Iterator[Record[Statement]]:
+def statements(raw: RawFolder, path: Path) -> Iterator[Entry[Statement]]:
     for _, entry in read_jsonl(path, _Entry):
         # The first permutation that exists, so that the test set is the same for every seed.
         paths = (f"{_FOLDER}/images/{entry.directory}/test-{entry.identifier}-{each}.png" for each in _PERMUTATIONS)
-        yield Record(
+        yield Entry(
             entry.identifier, raw.photo(*paths), Statement(entry.sentence, "yes" if entry.label == "true" else "no")
         )

@@ -8,7 +8,7 @@ from msgspec import Struct
 from mi_fast.benchmark.parsing import read_document
 from mi_fast.benchmark.raw import RawFolder, source
 from mi_fast.benchmark.readers.vqa import Annotation, Answer, join
-from mi_fast.benchmark.records import Question, Record
+from mi_fast.benchmark.records import Entry, Question
 
 
 class _Annotation(Annotation, gc=False):
@@ -25,7 +25,7 @@ class _Annotations(Struct):
     "OK-VQA/{0}/mscoco_{0}2014_annotations.json",
     parts=("train", "val"),
 )
-def questions(raw: RawFolder, asked_path: Path, answers_path: Path) -> Iterator[Record[Question]]:
+def questions(raw: RawFolder, asked_path: Path, answers_path: Path) -> Iterator[Entry[Question]]:
     for asked, annotation in join(asked_path, read_document(answers_path, _Annotations).annotations):
         answers = [each.answer for each in annotation.answers] if annotation else []
-        yield Record(str(asked.question_id), raw.coco_photo(asked.image_id), Question(asked.question, answers))
+        yield Entry(str(asked.question_id), raw.coco_photo(asked.image_id), Question(asked.question, answers))

@@ -8,7 +8,7 @@ from msgspec import Struct
 from mi_fast.benchmark.parsing import look_up, read_pickle
 from mi_fast.benchmark.raw import RawFolder, Source
 from mi_fast.benchmark.readers.coco import CocoObject, read_objects
-from mi_fast.benchmark.records import Record
+from mi_fast.benchmark.records import Entry
 
 
 class Referent(Struct, gc=False):
@@ -29,14 +29,14 @@ class _Reference(Struct, gc=False):
     sentences: list[_Sentence]
 
 
-def _read(raw: RawFolder, instances: Path, references: Path) -> Iterator[Record[Referent]]:
+def _read(raw: RawFolder, instances: Path, references: Path) -> Iterator[Entry[Referent]]:
     scenes = read_objects(raw, instances)
     for each in read_pickle(references, list[_Reference]):
         if each.split in ("train", "val"):
             scene = look_up(scenes, each.image_id, "image", references)
             mark = look_up({mark.id: mark for mark in scene}, each.ann_id, "annotation", references)
             referent = Referent([sentence.raw for sentence in each.sentences], mark, scene)
-            yield Record(f"{instances.parent.name}-{each.ref_id}", raw.coco_photo(each.image_id), referent)
+            yield Entry(f"{instances.parent.name}-{each.ref_id}", raw.coco_photo(each.image_id), referent)
 
 
 _PARTS = [

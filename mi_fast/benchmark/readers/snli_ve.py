@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from mi_fast.benchmark.parsing import read_jsonl
 from mi_fast.benchmark.raw import RawFolder, flickr_key, source
-from mi_fast.benchmark.records import Record, Statement
+from mi_fast.benchmark.records import Entry, Statement
 
 _FOLDER = "SNLI-VE/SNLI-VE/data"
 _ANSWERS = {"entailment": "yes", "contradiction": "no", "neutral": "not sure", "-": ""}
@@ -22,7 +22,7 @@ class _Pair(Struct, rename={"image_id": "Flickr30K_ID", "pair_id": "pairID"}):
 
 
 @source("SNLI-VE", f"{_FOLDER}/snli_ve_test.jsonl", shares_photos=True)
-def statements(raw: RawFolder, path: Path) -> Iterator[Record[Statement]]:
+def statements(raw: RawFolder, path: Path) -> Iterator[Entry[Statement]]:
     for _, pair in read_jsonl(path, _Pair):
         photo = raw.photo(f"{_FOLDER}/Flickr30K/images/{pair.image_id}.jpg", key=flickr_key(pair.image_id))
-        yield Record(pair.pair_id, photo, Statement(pair.sentence2, _ANSWERS[pair.gold_label]))
+        yield Entry(pair.pair_id, photo, Statement(pair.sentence2, _ANSWERS[pair.gold_label]))

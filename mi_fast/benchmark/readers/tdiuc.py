@@ -12,7 +12,7 @@ from mi_fast.benchmark.parsing import read_document
 from mi_fast.benchmark.raw import RawFolder, source
 from mi_fast.benchmark.readers.coco import SPLITS
 from mi_fast.benchmark.readers.vqa import Annotation, Answer, join
-from mi_fast.benchmark.records import Record
+from mi_fast.benchmark.records import Entry
 
 _OPENING_WORDS = 3
 _ENOUGH_ANSWERS = 4
@@ -59,9 +59,9 @@ def _add_plausible_answers(typed: list[TypedQuestion]) -> None:
     "TDIUC/Annotations/mscoco_{0}_annotations.json",
     parts=SPLITS,
 )
-def questions(raw: RawFolder, asked_path: Path, answers_path: Path) -> list[Record[TypedQuestion]]:
+def questions(raw: RawFolder, asked_path: Path, answers_path: Path) -> list[Entry[TypedQuestion]]:
     records = [
-        Record(
+        Entry(
             str(asked.question_id),
             raw.coco_photo(asked.image_id),
             TypedQuestion(asked.question, annotation.answers[0].answer, annotation.question_type),

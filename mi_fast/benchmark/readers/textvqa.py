@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from mi_fast.benchmark.parsing import read_document
 from mi_fast.benchmark.raw import RawFolder, source
-from mi_fast.benchmark.records import Question, Record
+from mi_fast.benchmark.records import Entry, Question
 
 _FOLDER = "TextVQA/train_val"
 
@@ -24,7 +24,7 @@ class _File(Struct):
 
 
 @source("TextVQA", f"{_FOLDER}/TextVQA_0.5.1_val.json")
-def questions(raw: RawFolder, path: Path) -> Iterator[Record[Question]]:
+def questions(raw: RawFolder, path: Path) -> Iterator[Entry[Question]]:
     for entry in read_document(path, _File).data:
         photo = raw.photo(f"{_FOLDER}/train_images/{entry.image_id}.jpg")
-        yield Record(str(entry.question_id), photo, Question(entry.question, entry.answers))
+        yield Entry(str(entry.question_id), photo, Question(entry.question, entry.answers))

@@ -8,7 +8,7 @@ from msgspec import Struct
 from mi_fast.benchmark.parsing import read_document
 from mi_fast.benchmark.raw import RawFolder, source
 from mi_fast.benchmark.readers.coco import Bbox
-from mi_fast.benchmark.records import Record
+from mi_fast.benchmark.records import Entry
 
 
 class Attributes(Struct, gc=False):
@@ -20,6 +20,6 @@ class Attributes(Struct, gc=False):
 
 
 @source("VAW", "VAW/vaw_dataset/data/{0}.json", parts=("train_part1", "train_part2", "val"))
-def attributes(raw: RawFolder, path: Path) -> Iterator[Record[Attributes]]:
+def attributes(raw: RawFolder, path: Path) -> Iterator[Entry[Attributes]]:
     for each in read_document(path, list[Attributes]):
-        yield Record(str(each.instance_id), raw.genome_photo(each.image_id), each)
+        yield Entry(str(each.instance_id), raw.genome_photo(each.image_id), each)

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from mi_fast.benchmark.parsing import look_up, read_document, read_jsonl
 from mi_fast.benchmark.raw import RawFolder, source
-from mi_fast.benchmark.records import Mark, Record
+from mi_fast.benchmark.records import Entry, Mark
 
 _Sentence = list[str | list[int]]
 _Corners = Annotated[list[float], msgspec.Meta(min_length=4)]
@@ -60,15 +60,15 @@ def _question(entry: _Entry, boxes: list[list[float]], place: str) -> GroundedQu
 
 
 @source("VCR", "VCR/val.jsonl")
-def questions(raw: RawFolder, path: Path) -> Iterator[Record[GroundedQuestion]]:
+def questions(raw: RawFolder, path: Path) -> Iterator[Entry[GroundedQuestion]]:
     stills: dict[str, _Metadata] = {}
     for line, entry in read_jsonl(path, _Entry):
         photo, metadata = (raw.photo(f"VCR/vcr1images/{name}") for name in (entry.img_fn, entry.metadata_fn))
         if not (photo.found and metadata.found):  # The two come in one archive, and either is useless alone.
-            yield Record(entry.annot_id, metadata if photo.found else photo, GroundedQuestion("", "", [], []))
+            yield Entry(entry.annot_id, metadata if photo.found else photo, GroundedQuestion("", "", [], []))
             continue
         if metadata.path not in stills:
             stills[metadata.path] = read_document(raw.root / metadata.path, _Metadata)
         still = stills[metadata.path]
         photo.size = (still.width, still.height) if still.width and still.height else None
-        yield Record(entry.annot_id, photo, _question(entry, still.boxes, f"{path}:{line}"))
+        yield Entry(entry.annot_id, photo, _question(entry, still.boxes, f"{path}:{line}"))

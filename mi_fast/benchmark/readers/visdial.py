@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from mi_fast.benchmark.parsing import look_up, read_document
 from mi_fast.benchmark.raw import RawFolder, source
-from mi_fast.benchmark.records import Record
+from mi_fast.benchmark.records import Entry
 
 
 class _Turn(Struct, gc=False):
@@ -31,7 +31,7 @@ class _File(Struct):
 
 
 @source("VisDial", "visdial/visdial_1.0_val.json")
-def dialogues(raw: RawFolder, path: Path) -> Iterator[Record[list[tuple[str, str]]]]:
+def dialogues(raw: RawFolder, path: Path) -> Iterator[Entry[list[tuple[str, str]]]]:
     data = read_document(path, _File).data
     for each in data.dialogs:
         photo = raw.photo(f"visdial/VisualDialog_val2018/VisualDialog_val2018_{each.image_id:012d}.jpg")
@@ -42,4 +42,4 @@ def dialogues(raw: RawFolder, path: Path) -> Iterator[Record[list[tuple[str, str
             )
             for turn in each.dialog
         ]
-        yield Record(str(each.image_id), photo, turns)
+        yield Entry(str(each.image_id), photo, turns)

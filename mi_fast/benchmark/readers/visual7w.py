@@ -8,7 +8,7 @@ from msgspec import Struct, field
 
 from mi_fast.benchmark.parsing import look_up, read_document
 from mi_fast.benchmark.raw import RawFolder, genome_key, source
-from mi_fast.benchmark.records import Mark, Photo, Question, Record
+from mi_fast.benchmark.records import Entry, Mark, Photo, Question
 
 Choice = TypeVar("Choice")
 
@@ -51,16 +51,16 @@ def _photo(raw: RawFolder, image_id: int) -> Photo:
 
 
 @source("Visual7W", "visual7w/dataset_v7w_telling.json")
-def telling(raw: RawFolder, path: Path) -> Iterator[Record[Question]]:
+def telling(raw: RawFolder, path: Path) -> Iterator[Entry[Question]]:
     for image in read_document(path, _Telling).images:
         if image.split in ("train", "val"):
             photo = _photo(raw, image.image_id)
             for pair in image.qa_pairs:
-                yield Record(str(pair.qa_id), photo, Question(pair.question, (pair.answer,), pair.multiple_choices))
+                yield Entry(str(pair.qa_id), photo, Question(pair.question, (pair.answer,), pair.multiple_choices))
 
 
 @source("Visual7W", "visual7w/dataset_v7w_pointing.json", shares_photos=True)
-def pointing(raw: RawFolder, path: Path) -> Iterator[Record[PointingQuestion]]:
+def pointing(raw: RawFolder, path: Path) -> Iterator[Entry[PointingQuestion]]:
     file = read_document(path, _Pointing)
     boxes: dict[int, Mark] = {box.box_id: box for box in file.boxes}
     for image in file.images:
@@ -68,4 +68,4 @@ def pointing(raw: RawFolder, path: Path) -> Iterator[Record[PointingQuestion]]:
             photo = _photo(raw, image.image_id)
             for pair in image.qa_pairs:
                 answer, *wrong = (look_up(boxes, each, "box", path) for each in (pair.answer, *pair.multiple_choices))
-                yield Record(str(pair.qa_id), photo, PointingQuestion(pair.question, answer, wrong))
+                yield Entry(str(pair.qa_id), photo, PointingQuestion(pair.question, answer, wrong))

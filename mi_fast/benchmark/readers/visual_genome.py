@@ -8,7 +8,7 @@ from msgspec import Struct, field
 
 from mi_fast.benchmark.parsing import read_items
 from mi_fast.benchmark.raw import RawFolder, source
-from mi_fast.benchmark.records import Mark, Packed, Question, Record
+from mi_fast.benchmark.records import Entry, Mark, Packed, Question
 
 
 class Region(Mark, gc=False):
@@ -57,21 +57,21 @@ class _Pairs(Struct):
 
 
 @source("Visual Genome", "visual_genome/region_descriptions.json")
-def regions(raw: RawFolder, path: Path) -> Iterator[Record[Packed[Region]]]:
+def regions(raw: RawFolder, path: Path) -> Iterator[Entry[Packed[Region]]]:
     decoder = msgspec.msgpack.Decoder(list[Region])
     for image in read_items(path, _Regions):
-        yield Record(str(image.id), raw.genome_photo(image.id), Packed(image.regions, decoder))
+        yield Entry(str(image.id), raw.genome_photo(image.id), Packed(image.regions, decoder))
 
 
 @source("Visual Genome", "visual_genome/relationships.json")
-def relationships(raw: RawFolder, path: Path) -> Iterator[Record[Packed[Relationship]]]:
+def relationships(raw: RawFolder, path: Path) -> Iterator[Entry[Packed[Relationship]]]:
     decoder = msgspec.msgpack.Decoder(list[Relationship])
     for image in read_items(path, _Relationships):
-        yield Record(str(image.image_id), raw.genome_photo(image.image_id), Packed(image.relationships, decoder))
+        yield Entry(str(image.image_id), raw.genome_photo(image.image_id), Packed(image.relationships, decoder))
 
 
 @source("Visual Genome", "visual_genome/question_answers.json")
-def questions(raw: RawFolder, path: Path) -> Iterator[Record[Sequence[Question]]]:
+def questions(raw: RawFolder, path: Path) -> Iterator[Entry[Sequence[Question]]]:
     for image in read_items(path, _Pairs):
         on_image = [Question(pair.question, (pair.answer.strip().removesuffix("."),)) for pair in image.qas]
-        yield Record(f"vg-{image.id}", raw.genome_photo(image.id), on_image)
+        yield Entry(f"vg-{image.id}", raw.genome_photo(image.id), on_image)

@@ -10,7 +10,7 @@ from msgspec import Struct
 from mi_fast.benchmark.parsing import read_document
 from mi_fast.benchmark.raw import RawFolder, source
 from mi_fast.benchmark.readers.coco import SPLITS
-from mi_fast.benchmark.records import Question, Record
+from mi_fast.benchmark.records import Entry, Question
 
 
 class Asked(Struct, gc=False):
@@ -49,9 +49,9 @@ def join(questions: Path, annotations: list[A]) -> Iterator[tuple[Asked, A | Non
 
 
 @source("VQAv2", "VQA_V2/v2_OpenEnded_mscoco_{0}_questions.json", "VQA_V2/v2_mscoco_{0}_annotations.json", parts=SPLITS)
-def questions(raw: RawFolder, asked_path: Path, answers_path: Path) -> Iterator[Record[Sequence[Question]]]:
+def questions(raw: RawFolder, asked_path: Path, answers_path: Path) -> Iterator[Entry[Sequence[Question]]]:
     by_image = defaultdict(list)
     for asked, answer in join(asked_path, read_document(answers_path, _Annotations).annotations):
         by_image[asked.image_id].append(Question(asked.question, (answer.multiple_choice_answer,) if answer else ()))
     for image_id, on_image in by_image.items():
-        yield Record(f"vqa-{image_id}", raw.coco_photo(image_id), on_image)
+        yield Entry(f"vqa-{image_id}", raw.coco_photo(image_id), on_image)

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from mi_fast.benchmark.parsing import read_jsonl
 from mi_fast.benchmark.raw import RawFolder, coco_key, source
-from mi_fast.benchmark.records import Record, Statement
+from mi_fast.benchmark.records import Entry, Statement
 
 _FOLDER = "visual_spatial_reasoning/visual-spatial-reasoning/data"
 
@@ -21,8 +21,8 @@ class _Entry(Struct):
 
 
 @source("VSR", f"{_FOLDER}/splits/zeroshot/test.jsonl", shares_photos=True)
-def statements(raw: RawFolder, path: Path) -> Iterator[Record[Statement]]:
+def statements(raw: RawFolder, path: Path) -> Iterator[Entry[Statement]]:
     for position, (_, entry) in enumerate(read_jsonl(path, _Entry)):
         paths = (f"{_FOLDER}/{folder}/{entry.image}" for folder in ("trainval2017", "images"))
         photo = raw.photo(*paths, key=coco_key(int(Path(entry.image).stem)))
-        yield Record(str(position), photo, Statement(entry.caption, "yes" if entry.label else "no"))
+        yield Entry(str(position), photo, Statement(entry.caption, "yes" if entry.label else "no"))

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from mi_fast.benchmark.parsing import read_document
 from mi_fast.benchmark.raw import RawFolder, source
-from mi_fast.benchmark.records import Record
+from mi_fast.benchmark.records import Entry
 
 
 class Step(Struct, gc=False):
@@ -33,7 +33,7 @@ class _Article(Struct):
 
 
 @source("wikiHow", "wikihow/data")
-def steps(raw: RawFolder, folder: Path) -> Iterator[Record[Step]]:
+def steps(raw: RawFolder, folder: Path) -> Iterator[Entry[Step]]:
     for path in sorted(folder.glob("*/wikihow.json")):
         article = f"wikihow/data/{path.parent.name}"
         for number, method in enumerate(read_document(path, _Article).methods or ()):
@@ -42,6 +42,6 @@ def steps(raw: RawFolder, folder: Path) -> Iterator[Record[Step]]:
                 if step.img:
                     # An article's rows quote each other's answers, so its pictures share a key and hence a split.
                     photo = raw.photo(f"{article}/image/{PurePosixPath(step.img).name}", key=article)
-                    yield Record(
+                    yield Entry(
                         f"{path.parent.name}-{number}-{position}", photo, Step(method.name, headlines, position)
                     )

@@ -10,7 +10,7 @@ from mi_fast.benchmark.readers import (
 from mi_fast.benchmark.records import Statement
 from mi_fast.benchmark.rows import (
     Dropped,
-    Row,
+    Record,
     text_options,
     tidy,
     whereabouts,
@@ -18,14 +18,14 @@ from mi_fast.benchmark.rows import (
 
 
 @task("commonsense_VQA", vcr.questions)
-def commonsense(draw: Draw[vcr.GroundedQuestion]) -> Row:
+def commonsense(draw: Draw[vcr.GroundedQuestion]) -> Record:
     question = draw.data
     context = whereabouts({mark.text: draw.box(mark) for mark in question.mentions})
     return {"question": tidy(question.text), "context": context} | text_options(question.answer, question.wrong)
 
 
 @task("visual_nli", snli_ve.statements)
-def entailment(draw: Draw[Statement]) -> Row:
+def entailment(draw: Draw[Statement]) -> Record:
     if not draw.data.label:
         raise Dropped("the votes are tied")
     return {"text": tidy(draw.data.text)} | text_options(draw.data.label, ("yes", "no", "not sure"))
@@ -33,5 +33,5 @@ def entailment(draw: Draw[Statement]) -> Row:
 
 @task("visual_spatial_reasoning", vsr.statements)
 @task("natural_language_visual_reasoning", nlvr.statements)
-def statement_holds(draw: Draw[Statement]) -> Row:
+def statement_holds(draw: Draw[Statement]) -> Record:
     return {"text": tidy(draw.data.text)} | text_options(draw.data.label, ("yes", "no"))

@@ -9,7 +9,7 @@ from mi_fast.benchmark.readers import (
 )
 from mi_fast.benchmark.records import Question
 from mi_fast.benchmark.rows import (
-    Row,
+    Record,
     text_key,
     text_options,
 )
@@ -28,17 +28,17 @@ def _foreign_captions(draw: Draw[list[str]]) -> Iterator[str]:
 
 
 @task("ITM", coco.captions, rows_in=len)
-def caption_matches(draw: Draw[list[str]]) -> Row:
+def caption_matches(draw: Draw[list[str]]) -> Record:
     return draw.true_or_false("text", draw.data[draw.index], _foreign_captions(draw))
 
 
 @task("image_text_selection", coco.captions, rows_in=len)
-def select_caption(draw: Draw[list[str]]) -> Row:
+def select_caption(draw: Draw[list[str]]) -> Record:
     return text_options(draw.data[draw.index], _foreign_captions(draw), _WRONG_CAPTIONS)
 
 
 @task("question_image_match", vqa.questions, rows_in=len)
-def question_matches(draw: Draw[Sequence[Question]]) -> Row:
+def question_matches(draw: Draw[Sequence[Question]]) -> Record:
     own = [question.text for question in draw.data]
     others = (draw.rng.choice(questions).text for questions in draw.strangers())
     return draw.true_or_false("question", own[draw.index], _foreign(others, own))

@@ -9,7 +9,7 @@ from mi_fast.benchmark.readers import (
 )
 from mi_fast.benchmark.rows import (
     Dropped,
-    Row,
+    Record,
     contains_phrase,
     text_options,
     tidy,
@@ -29,7 +29,7 @@ _QUESTION_TYPES = (
 )
 
 
-def typed_question(draw: Draw[tdiuc.TypedQuestion]) -> Row:
+def typed_question(draw: Draw[tdiuc.TypedQuestion]) -> Record:
     right = draw.data.answer
     # Neither of "bear" and "teddy bear" is safely wrong where the other is right.
     wrong = (
@@ -49,7 +49,7 @@ for _type in _QUESTION_TYPES:
 
 
 @task("image_quality", vizwiz.votes)
-def main_flaw(draw: Draw[dict[str, int]]) -> Row:
+def main_flaw(draw: Draw[dict[str, int]]) -> Record:
     most = max(draw.data.values(), default=0)
     leaders = [flaw for flaw, votes in draw.data.items() if votes == most]
     if not most or len(leaders) > 1:

@@ -16,7 +16,7 @@ from mi_fast.benchmark.rows import (
     Dropped,
     text_key,
 )
-from mi_fast.tokens.geometry import Box, iou
+from mi_fast.schema.geometry import Box, iou
 
 Regions = Packed[visual_genome.Region]
 Objects = list[coco.CocoObject]

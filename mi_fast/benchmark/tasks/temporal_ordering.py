@@ -6,7 +6,7 @@ from mi_fast.benchmark.readers import (
 )
 from mi_fast.benchmark.rows import (
     Dropped,
-    Row,
+    Record,
     next_step_fields,
     text_key,
     text_options,
@@ -27,20 +27,20 @@ def _neighbour_count(step: wikihow.Step) -> int:
 
 
 @task("wikihow_next_step", wikihow.steps, rows_in=_one_if_followed)
-def next_step(draw: Draw[wikihow.Step]) -> Row:
+def next_step(draw: Draw[wikihow.Step]) -> Record:
     headlines, position = draw.data.headlines, draw.data.position
     return next_step_fields(draw.data.method, headlines[:position], headlines[position], headlines[position + 1])
 
 
 @task("wikihow_immediate_next_step_selection", wikihow.steps, rows_in=_one_if_followed)
-def select_next_step(draw: Draw[wikihow.Step]) -> Row:
+def select_next_step(draw: Draw[wikihow.Step]) -> Record:
     headlines, position = draw.data.headlines, draw.data.position
     others = [*headlines[:position], *headlines[position + 2 :]]
     options = text_options(headlines[position + 1], draw.shuffled(others), max(2, len(others) // 2))
     return {"method": tidy(draw.data.method)} | options
 
 
-def _order(draw: Draw[wikihow.Step], *, of_text: bool) -> Row:
+def _order(draw: Draw[wikihow.Step], *, of_text: bool) -> Record:
     """Pairs the picture with an adjacent step's text, and places the text or else the picture."""
     step = draw.data
     neighbour = _neighbours(step)[draw.index]
@@ -52,10 +52,10 @@ def _order(draw: Draw[wikihow.Step], *, of_text: bool) -> Row:
 
 
 @task("wikihow_text_image_step_order", wikihow.steps, rows_in=_neighbour_count)
-def place_picture(draw: Draw[wikihow.Step]) -> Row:
+def place_picture(draw: Draw[wikihow.Step]) -> Record:
     return _order(draw, of_text=False)
 
 
 @task("wikihow_image_text_step_order", wikihow.steps, rows_in=_neighbour_count)
-def place_text(draw: Draw[wikihow.Step]) -> Row:
+def place_text(draw: Draw[wikihow.Step]) -> Record:
     return _order(draw, of_text=True)

@@ -16,7 +16,7 @@ from mi_fast.benchmark.records import Question
 from mi_fast.benchmark.rows import (
     SAME_BOX_IOU,
     Dropped,
-    Row,
+    Record,
     answer_fields,
     box_options,
     text_options,
@@ -24,7 +24,7 @@ from mi_fast.benchmark.rows import (
 )
 
 
-def _answered(question: Question) -> Row:
+def _answered(question: Question) -> Record:
     """The most frequent answer is the target, and the earliest of those that tie."""
     answers = Counter(answer.strip() for answer in question.answers if answer.strip())
     if not answers:
@@ -33,23 +33,23 @@ def _answered(question: Question) -> Row:
 
 
 @task("VQA", visual7w.telling)
-def multiple_choice(draw: Draw[Question]) -> Row:
+def multiple_choice(draw: Draw[Question]) -> Record:
     return {"question": tidy(draw.data.text)} | text_options(draw.data.answers[0], draw.data.wrong)
 
 
 @task("open-domain_VQA", vqa.questions, visual_genome.questions, rows_in=len)
-def open_domain(draw: Draw[Sequence[Question]]) -> Row:
+def open_domain(draw: Draw[Sequence[Question]]) -> Record:
     return _answered(draw.data[draw.index])
 
 
 @task("compositional_VQA", gqa.questions)
 @task("outside_knowledge_VQA", okvqa.questions)
 @task("text_vqa", textvqa.questions)
-def short_answer(draw: Draw[Question]) -> Row:
+def short_answer(draw: Draw[Question]) -> Record:
     return _answered(draw.data)
 
 
 @task("grounded_VQA", visual7w.pointing)
-def pointing(draw: Draw[visual7w.PointingQuestion]) -> Row:
+def pointing(draw: Draw[visual7w.PointingQuestion]) -> Record:
     wrong = filter(None, map(draw.clipped, draw.data.wrong))
     return {"question": tidy(draw.data.text)} | box_options(draw.box(draw.data.answer), wrong, same_iou=SAME_BOX_IOU)

@@ -9,8 +9,8 @@ from importlib.machinery import PathFinder
 _PATCHES = {
     "torch": "tests.null_gpu.convolutions",
     "torch.optim.adam": "tests.null_gpu.learning_rates",
-    "mi_fast.decoding.search": "tests.null_gpu.answers",
-    "mi_fast.model.encoder": "tests.null_gpu.selections",
+    "mi_fast.models.ofa.decoding.search": "tests.null_gpu.answers",
+    "mi_fast.models.ofa.network.encoder": "tests.null_gpu.selections",
     "deepspeed.runtime.zero.utils": "tests.null_gpu.zero3",
 }
 

@@ -1,1 +1,0 @@
-"""OFA and its checkpoint layouts."""

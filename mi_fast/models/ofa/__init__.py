@@ -1,0 +1,1 @@
+"""OFA: everything that is particular to it."""

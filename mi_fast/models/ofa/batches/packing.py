@@ -1,0 +1,78 @@
+"""Token ids to packed batches, padded to a given shape."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+
+from mi_fast import _native
+from mi_fast.models.ofa.batches.batch import Prompts, Targets
+from mi_fast.models.ofa.tokens.vocabulary import BOS, PAD
+
+Ids = Sequence[int]
+
+
+class Example(NamedTuple):
+    prompt: Ids
+    image: int  # Its index among the batch's images, or -1 for a sequence without patches.
+    target: Ids = ()
+    target_is_image: bool = False
+
+
+class Shape(NamedTuple):
+    """A batch fits any shape that is no smaller in every field."""
+
+    samples: int
+    images: int
+    text: int
+    tokens: int
+    targets: int
+    longest_text: int
+    longest_target: int
+    has_offsets: int
+    has_image_targets: int
+
+    @staticmethod
+    def of(examples: Sequence[Example], images: int, patches: int) -> "Shape":
+        prompts = [len(example.prompt) for example in examples]
+        targets = [len(example.target) for example in examples]
+        with_patches = sum(example.image >= 0 for example in examples)
+        return Shape(
+            samples=len(examples),
+            images=images,
+            text=sum(prompts),
+            tokens=sum(prompts) + with_patches * patches,
+            targets=sum(targets),
+            longest_text=max(prompts),
+            longest_target=max(targets),
+            has_offsets=with_patches < len(examples),
+            has_image_targets=any(example.target_is_image for example in examples),
+        )
+
+    def covering(self, other: "Shape") -> "Shape":
+        return Shape(*map(max, self, other))
+
+
+def power_of_two(count: int, least: int) -> int:
+    return max(1 << (count - 1).bit_length(), least)
+
+
+def pack_prompts(examples: Sequence[Example], grid: int, shape: Shape) -> Prompts:
+    grid = grid if shape.images else 0
+    slots = shape.samples, shape.images, shape.text, shape.tokens
+    prompts = [example.prompt for example in examples]
+    images = [example.image for example in examples]
+    packed = _native.pack_prompts(prompts, images, grid**2, slots, PAD)
+    ids, source, starts, offsets = map(torch.from_numpy, packed)
+    return Prompts(ids, source, starts, offsets if shape.has_offsets and grid else None, grid, shape.longest_text)
+
+
+def pack_targets(examples: Sequence[Example], shape: Shape) -> Targets:
+    targets = [example.target for example in examples]
+    packed = _native.pack_targets(targets, shape.samples, shape.targets, BOS, PAD)
+    ids, labels, positions, starts = map(torch.from_numpy, packed)
+    is_image = None
+    if shape.has_image_targets:
+        padding = [False] * (shape.samples - len(examples))
+        is_image = torch.tensor([example.target_is_image for example in examples] + padding)
+    return Targets(ids, labels, positions, starts, is_image, shape.longest_target)

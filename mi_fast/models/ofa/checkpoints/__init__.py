@@ -1,0 +1,1 @@
+"""OFA's weights on disk: our own folders, the released layouts, and new weights."""

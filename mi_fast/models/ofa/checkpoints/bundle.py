@@ -1,0 +1,71 @@
+"""Everything that makes a model usable: weights, settings, vocabulary and templates."""
+
+import zlib
+from dataclasses import dataclass, field, replace
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor
+
+from mi_fast.kernels.position_bias import MAX_GRID
+from mi_fast.models.ofa.checkpoints.layouts import from_fairseq, to_fairseq
+from mi_fast.models.ofa.network.architecture import CODE_PX, PATCH_PX, Settings
+from mi_fast.models.ofa.network.ofa import OFA
+from mi_fast.models.ofa.tokens.boxes import BinGrid
+from mi_fast.models.ofa.tokens.vocabulary import Vocabulary
+from mi_fast.models.ofa.tokens.vqgan import VQGAN
+from mi_fast.runtime.errors import UserError
+from mi_fast.runtime.tensor_files import shapes_only
+
+
+def empty_model(settings: Settings, vocabulary_size: int) -> OFA:
+    with shapes_only():
+        return OFA(settings, vocabulary_size)
+
+
+def weight_shapes(settings: Settings, vocabulary_size: int) -> dict[str, Tensor]:
+    """Tensors without data, by fairseq name."""
+    return to_fairseq(empty_model(settings, vocabulary_size).state_dict(), vocabulary_size)
+
+
+@dataclass(frozen=True)
+class Bundle:
+    weights: dict[str, Tensor]  # By fairseq name.
+    settings: Settings
+    vocabulary: Vocabulary
+    instructions: dict[str, list[str]] = field(default_factory=dict)
+    vqgan: VQGAN | None = None
+
+    def __post_init__(self) -> None:
+        settings = self.settings
+        if not PATCH_PX <= settings.image_size <= PATCH_PX * MAX_GRID:
+            raise UserError(f"image_size={settings.image_size} is outside OFA's {PATCH_PX} to {PATCH_PX * MAX_GRID}")
+        if settings.code_image_size % CODE_PX or not 1 <= settings.code_grid <= 32:
+            raise UserError(f"code_image_size={settings.code_image_size} must be a multiple of {CODE_PX}, up to 256")
+        if self.vqgan and self.vqgan.codes != settings.codes:
+            raise UserError(f"the VQ-GAN has {self.vqgan.codes:,} codes, and the model's vocabulary {settings.codes:,}")
+        _ = self.bin_grid
+
+    @property
+    def bin_grid(self) -> BinGrid:
+        return BinGrid(self.settings.image_size, self.settings.bin_span, self.settings.bins)
+
+    def overridden(self, vqgan: str | PathLike[str] | None = None, **settings: Any) -> "Bundle":
+        """Values of None leave a setting as it is."""
+        given = {name: value for name, value in settings.items() if value is not None}
+        coder = VQGAN.read(Path(vqgan)) if vqgan else self.vqgan
+        return replace(self, settings=replace(self.settings, **given), vqgan=coder)
+
+    def fingerprint(self) -> str:
+        checksum = 0
+        for _, tensor in sorted(self.weights.items()):
+            checksum = zlib.crc32(tensor.contiguous().numpy().data, checksum)
+        return f"{checksum:08x}"
+
+    def build(self) -> OFA:
+        """An fp32 model on the CPU. It may share memory with `weights`."""
+        model = empty_model(self.settings, self.vocabulary.size)
+        state = from_fairseq(self.weights, model.state_dict(), len(model.embed_tokens))
+        model.load_state_dict({name: tensor.float() for name, tensor in state.items()}, assign=True)
+        return model

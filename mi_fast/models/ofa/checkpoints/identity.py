@@ -1,0 +1,23 @@
+"""Tells a model, tokenizer or VQ-GAN on this machine from another by its content, wherever it lies."""
+
+import hashlib
+from pathlib import Path
+
+from mi_fast.data.fingerprints import file_digests
+from mi_fast.models.ofa.checkpoints import upstream
+from mi_fast.models.ofa.checkpoints.folder import MODEL_FILES, SETTINGS_FILE
+
+_DECIDING_FILES = frozenset({*MODEL_FILES, upstream.CONFIG_FILE, *upstream.WEIGHT_FILES})
+
+
+def source_fingerprint(name: str | Path | None) -> str | None:
+    """None for what is not here: a hub name, a size to train from scratch, or a path that has gone."""
+    path = Path(name).expanduser() if name else None
+    if path is None or not path.exists():
+        return None
+    if (path / "model" / SETTINGS_FILE).exists():  # A run.
+        path /= "model"
+    files = [path] if path.is_file() else sorted(file for file in path.iterdir() if file.name in _DECIDING_FILES)
+    if not files:
+        return None
+    return hashlib.sha256(file_digests([str(file) for file in files]).astype("<u8").tobytes()).hexdigest()[:16]

@@ -1,0 +1,100 @@
+"""Tensor names. Everything stored uses OFA's fairseq names; this maps them to the modules' and to Hugging Face's."""
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from mi_fast.kernels.position_bias import MAX_GRID, text_bucket
+from mi_fast.models.ofa.network.layers import pad_rows
+from mi_fast.runtime.errors import UserError
+
+EMBEDDING = "encoder.embed_tokens.weight"
+_TIED = ("decoder.embed_tokens.weight", "decoder.output_projection.weight")
+_DERIVED = re.compile(r".*\.(version|\w+_rp_bucket|image_position_idx|num_batches_tracked)")
+
+_MODULE_TO_FAIRSEQ = (
+    (r"^embed_tokens$", EMBEDDING),
+    (r"\.(inputs|positions|final)\.", "."),
+    (r"layers\.(\d+)\.text_table", r"token_rel_pos_table_list.\1.weight"),
+    (r"layers\.(\d+)\.image_table", r"image_rel_pos_table_list.\1.weight"),
+    (r"^resnet\.", "encoder.embed_images."),
+    (r"stages\.(\d)", lambda found: f"layer{int(found[1]) + 1}"),
+    (r"unit(\d)\.kernel", r"conv\1.weight"),
+    (r"unit(\d)\.", r"bn\1."),
+    (r"downsample\.(?!kernel)", "downsample.1."),
+    (r"downsample\.kernel", "downsample.0.weight"),
+)
+_FAIRSEQ_TO_HUGGING_FACE = {
+    "attn_ln": "self_attn_mid_layer_norm",
+    "self_attn_ln": "self_attn_mid_layer_norm",
+    "cross_attn_ln": "cross_attn_mid_layer_norm",
+    "encoder_attn": "cross_attn",
+    "encoder_attn_layer_norm": "cross_attn_layer_norm",
+    "ffn_layernorm": "ffn_layer_norm",
+}
+
+
+def _fairseq_names(name: str) -> list[str]:
+    """Several names for a tensor that stacks several projections."""
+    for pattern, replacement in _MODULE_TO_FAIRSEQ:
+        name = re.sub(pattern, replacement, name)
+    stacked = re.search(r"\.(qkv|kv)_proj\.", name)
+    return [name.replace(stacked[0], f".{letter}_proj.") for letter in stacked[1]] if stacked else [name]
+
+
+def to_fairseq(tensors: Mapping[str, Tensor], vocabulary_size: int) -> dict[str, Tensor]:
+    """Weights, gradients or moments by module name, to views of them by fairseq name."""
+    renamed: dict[str, Tensor] = {}
+    for name, tensor in tensors.items():
+        names = _fairseq_names(name)
+        if name.endswith(".kernel"):
+            tensor = tensor.permute(0, 3, 1, 2)
+        renamed |= zip(names, (tensor[:vocabulary_size] if names == [EMBEDDING] else tensor).chunk(len(names)))
+    return renamed
+
+
+def from_fairseq(tensors: Mapping[str, Tensor], names: Iterable[str], embedding_rows: int) -> dict[str, Tensor]:
+    """The inverse of `to_fairseq`, for the given module names."""
+    renamed = {}
+    for name in names:
+        pieces = [tensors[stored] for stored in _fairseq_names(name)]
+        tensor = torch.cat(pieces) if len(pieces) > 1 else pieces[0]
+        if name.endswith(".kernel"):
+            tensor = tensor.permute(0, 2, 3, 1)
+        renamed[name] = (pad_rows(tensor, embedding_rows) if name == "embed_tokens" else tensor).contiguous()
+    return renamed
+
+
+def hugging_face_name(name: str) -> str:
+    return ".".join(_FAIRSEQ_TO_HUGGING_FACE.get(word, word) for word in name.split("."))
+
+
+def without_derived(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """Drops the buffers that follow from the sizes, and the copies of the tied embedding."""
+    embedding = stored.get(EMBEDDING)
+    for name in _TIED:
+        if isinstance(embedding, Tensor) and name in stored and not torch.equal(stored[name], embedding):
+            raise UserError(f"tensor {name} differs from {EMBEDDING}, and OFA ties them")
+    return {name: tensor for name, tensor in stored.items() if name not in _TIED and not _DERIVED.fullmatch(str(name))}
+
+
+def to_hugging_face(weights: Mapping[str, Tensor], code_grid: int) -> dict[str, Tensor]:
+    """With the copies and buffers that the Hugging Face port expects to find."""
+    tensors = {hugging_face_name(name): tensor.contiguous() for name, tensor in weights.items()}
+    tensors |= dict.fromkeys(_TIED, tensors[EMBEDDING])
+    for name in weights:
+        if name.endswith("running_mean"):
+            tensors[name.replace("running_mean", "num_batches_tracked")] = torch.tensor(0)
+    text, cell, offsets = torch.arange(1024), torch.arange(MAX_GRID**2), 2 * MAX_GRID - 1
+    dy, dx = (axis[:, None] - axis + MAX_GRID - 1 for axis in (cell // MAX_GRID, cell % MAX_GRID))
+    image_buckets = torch.nn.functional.pad(dy * offsets + dx, (1, 0, 1, 0))
+    image_buckets[0], image_buckets[:, 0], image_buckets[0, 0] = offsets**2, offsets**2 + 1, offsets**2 + 2
+    for side in ("encoder", "decoder"):
+        tensors[f"{side}.token_rp_bucket"] = text_bucket(text[:, None] - text)
+        tensors[f"{side}.image_rp_bucket"] = image_buckets
+    ids = [0, *(row * MAX_GRID + column + 1 for row in range(code_grid) for column in range(code_grid))]
+    tensors["decoder.image_position_idx"] = torch.tensor(ids + [1024] * (1025 - len(ids)))
+    return tensors

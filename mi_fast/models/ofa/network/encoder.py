@@ -1,0 +1,133 @@
+"""OFA's encoder over [image patches, prompt]."""
+
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from mi_fast.kernels.attention import bias_side, self_attention
+from mi_fast.kernels.linear import linear
+from mi_fast.kernels.position_bias import position_bias
+from mi_fast.kernels.segments import Segments
+from mi_fast.models.ofa.batches.batch import Prompts
+from mi_fast.models.ofa.network.architecture import Architecture
+from mi_fast.models.ofa.network.layers import Branch, FinalNorm, Layer, Positions, Seeds, project
+
+
+class Memory(NamedTuple):
+    """The encoder's output."""
+
+    states: Tensor  # [tokens, width], packed
+    positions: Tensor  # [side, width]: the patches' position embeddings, then the text's
+    starts: Tensor
+    offsets: Tensor | None
+    longest: int
+
+    @property
+    def segments(self) -> Segments:
+        return Segments(self.starts, self.offsets, self.longest)
+
+    def select(self, samples: list[int]) -> "Memory":
+        """Those samples, in that order. This waits for the device, so it is not for training."""
+        if samples == list(range(len(self.starts) - 1)):
+            return self
+        bounds = self.starts.tolist()
+        states = torch.cat([self.states[bounds[sample] : bounds[sample + 1]] for sample in samples])
+        starts = F.pad(self.starts.diff()[samples].cumsum(0, dtype=torch.int32), (1, 0))
+        return self._replace(
+            states=states, starts=starts, offsets=None if self.offsets is None else self.offsets[samples]
+        )
+
+
+class EncoderInputs(Positions):
+    def __init__(self, size: Architecture, channels: int) -> None:
+        super().__init__(size)
+        self.type_embedding = nn.Embedding(2, size.width)
+        self.layernorm_embedding = nn.LayerNorm(size.width)
+        self.image_proj = nn.Linear(channels, size.width)
+        self.patch_layernorm_embedding = nn.LayerNorm(size.width)
+        self.pos_q_linear = nn.Linear(size.width, size.width)
+        self.pos_k_linear = nn.Linear(size.width, size.width)
+        self._known: dict[int, tuple[Tensor, Tensor]] = {}  # By grid: the longest positions so far, and their bias.
+
+    def forward(
+        self, words: Tensor, features: Tensor, prompts: Prompts, *, is_fixed: bool = False
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The packed states, the position embeddings and the absolute bias.
+
+        `is_fixed` says that the weights no longer change. The bias may then be an earlier, longer one.
+        """
+        text_type, image_type = self.type_embedding.weight
+        patches = linear(features.flatten(0, 1), self.image_proj.weight, self.image_proj.bias + image_type)
+        table = torch.cat([self.patch_layernorm_embedding(patches), self.layernorm_embedding(words + text_type)])
+        # Unlike indexing, `embedding` sums the gradients of a shared image in fp32.
+        states = F.embedding(prompts.source, table)
+        grid = prompts.grid
+        side = bias_side(prompts.segments.longest, states.device)
+        if not is_fixed:
+            return states, *self._positions(grid, side)
+        known_side = len(self._known[grid][0]) if grid in self._known else 0
+        # Even a longer bias may not do: attention may since have moved to a back end that needs an aligned side.
+        needed_side = bias_side(max(side, known_side), states.device)
+        if needed_side != known_side:
+            self._known[grid] = self._positions(grid, needed_side)
+        positions, absolute = self._known[grid]
+        return states, positions[:side], absolute
+
+    def _positions(self, grid: int, side: int) -> tuple[Tensor, Tensor]:
+        positions = torch.cat([self.image_pos_ln(self.grid_embeddings(grid)), self.text_positions(side - grid**2)])
+        queries = project(self.pos_q_linear, positions)
+        keys = project(self.pos_k_linear, positions)
+        return positions, self.absolute_bias(queries, keys)
+
+
+class EncoderLayer(Layer):
+    def __init__(self, size: Architecture) -> None:
+        super().__init__(size)
+        self.attn_ln = nn.LayerNorm(size.width)
+        self.known_biases: dict[int, Tensor] | None = None  # By grid. Only for weights that no longer change.
+
+    def bias(self, absolute: Tensor, grid: int) -> Tensor:
+        return position_bias(absolute, self.text_table, self.image_table, grid)
+
+    def _known_bias(self, absolute: Tensor, grid: int) -> Tensor:
+        """The bias of a longer prompt serves a shorter one too."""
+        known = self.known_biases
+        if known is None:
+            return self.bias(absolute, grid)
+        if grid not in known or known[grid].shape[-1] < absolute.shape[-1]:
+            known[grid] = self.bias(absolute, grid)
+        return known[grid]
+
+    def forward(
+        self, branch: Branch, stream: Tensor | None, absolute: Tensor, prompts: Prompts, *, seeds: Seeds
+    ) -> tuple[Branch, Tensor]:
+        return self.run(self._compute, branch, stream, absolute, prompts, seeds)
+
+    def _compute(
+        self, branch: Branch, stream: Tensor | None, absolute: Tensor, prompts: Prompts, seeds: Seeds
+    ) -> tuple[Branch, Tensor]:
+        stream, x = self.add_and_norm(branch, stream, None, self.self_attn_layer_norm, seeds[0])
+        bias = self._known_bias(absolute, prompts.grid)
+        branch = self.self_attn(x, lambda qkv: self_attention(qkv, bias, prompts.segments, self.self_attn.scale))
+        stream, x = self.add_and_norm(branch, stream, self.attn_ln, self.final_layer_norm, seeds[1])
+        return self.feed_forward(x), stream
+
+
+class Encoder(nn.Module):
+    def __init__(self, size: Architecture, channels: int) -> None:
+        super().__init__()
+        self.inputs = EncoderInputs(size, channels)
+        self.layers = nn.ModuleList(EncoderLayer(size) for _ in range(size.encoder_layers))
+        self.final = FinalNorm(size.width)
+
+    def forward(self, words: Tensor, features: Tensor, prompts: Prompts) -> Memory:
+        is_fixed = self.layers[0].known_biases is not None
+        states, positions, absolute = self.inputs(words, features, prompts, is_fixed=is_fixed)
+        branch = Branch(states)
+        stream = None
+        all_seeds = self.final.seeds_for(len(self.layers), per_layer=2, device=states.device)
+        for layer, seeds in zip(self.layers, all_seeds):
+            branch, stream = layer(branch, stream, absolute, prompts, seeds=seeds)
+        return Memory(self.final(branch, stream), positions, prompts.starts, prompts.offsets, prompts.segments.longest)

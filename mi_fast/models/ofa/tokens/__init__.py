@@ -1,0 +1,1 @@
+"""Text, boxes and pictures as ids of one vocabulary."""

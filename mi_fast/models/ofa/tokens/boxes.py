@@ -1,0 +1,59 @@
+"""Boxes as location bins."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from mi_fast import _native
+from mi_fast.runtime.errors import UnusableRow, UserError
+from mi_fast.schema.geometry import Box, area, clip
+
+Size = tuple[int, int]
+
+# Annotation tools overshoot an edge by a little. More than this means another frame or another picture.
+_OVERSHOOT_FRACTION, _OVERSHOOT_PX = 0.05, 2
+
+
+def check_inside(box: Box, size: Size) -> None:
+    inside = clip(box, *size)
+    slack = [_OVERSHOOT_PX + _OVERSHOOT_FRACTION * side for side in size * 2]
+    if not area(inside) or any(abs(given - kept) > most for given, kept, most in zip(box, inside, slack)):
+        raise UnusableRow(
+            f"the box {list(box)} lies outside the {size[0]} x {size[1]} picture; boxes are pixels of the picture "
+            'after EXIF rotation, unless the row says "orientation": "stored"'
+        )
+
+
+@dataclass(frozen=True)
+class BinGrid:
+    """`bins` cover `span` pixels of a picture that is resized to `image_size`."""
+
+    image_size: int
+    span: int
+    bins: int
+
+    def __post_init__(self) -> None:
+        if self.image_size > self.span:
+            raise UserError(
+                f"image_size={self.image_size} overflows the {self.bins} bins, which span bin_span={self.span} "
+                "pixels; lower image_size, or raise bin_span and tune the model on boxes again"
+            )
+
+    @property
+    def last_bin(self) -> int:
+        """The bin of the picture's right and bottom edges."""
+        return self.bin([Box(0, 0, 1, 1)], (1, 1))[0][2]
+
+    def _sizes(self, count: int, size: Size) -> tuple[np.ndarray, int, int, int]:
+        return np.array([size] * count, np.float64).reshape(-1, 2), self.image_size, self.span, self.bins
+
+    def bin(self, boxes_px: Sequence[Box], size: Size) -> list[list[int]]:
+        boxes = np.array(boxes_px, np.float64).reshape(-1, 4)
+        return _native.bin_boxes(boxes, *self._sizes(len(boxes), size)).tolist()
+
+    def unbin(self, bins: Sequence[int], size: Size) -> list[Box]:
+        """Four bins a box."""
+        box_bins = np.array(bins, np.int32).reshape(-1, 4)
+        boxes = _native.unbin_boxes(box_bins, *self._sizes(len(box_bins), size))
+        return [Box(*box) for box in boxes.round(2).tolist()]

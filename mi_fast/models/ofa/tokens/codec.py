@@ -1,0 +1,180 @@
+"""Instances to token ids, and generated ids back to values."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import lru_cache
+from itertools import groupby
+
+import numpy as np
+
+from mi_fast.models.ofa.tokens.boxes import BinGrid, Size, check_inside
+from mi_fast.models.ofa.tokens.vocabulary import BOS, EOS, UNK, Vocabulary
+from mi_fast.runtime.errors import UserError
+from mi_fast.schema.geometry import Box
+from mi_fast.schema.templates import OPTIONS, Template
+from mi_fast.schema.values import ImageCodes, Part, Value
+
+MAX_TEXT_TOKENS = 1024  # The length of OFA's position tables.
+_NEVER_CUT = ("definition",)  # A Natural Instructions task's definition is its instruction.
+# No token is longer than 256 characters, so text past these bounds could never fit, and is not tokenized.
+_FIELD_CHARS = 256 * MAX_TEXT_TOKENS
+_FAR_TOO_MANY_CHARS, _FAR_TOO_MANY_TOKENS = 2 * _FIELD_CHARS, 16 * MAX_TEXT_TOKENS
+_SHORT_CHARS = 64
+
+Pieces = list[Part | None]  # None ends a run of text, so that BPE merges nothing across it.
+
+
+def _option_pieces(options: Sequence[Value]) -> Pieces:
+    pieces: Pieces = ["[Options]: "]
+    for index, option in enumerate(options):
+        if index:
+            pieces.append("||||")
+        for part in option.parts:
+            if isinstance(part, str) and "|" in part:  # One token a bar, so that an option cannot spell the separator.
+                first, *others = part.split("|")
+                pieces.append(first)
+                for text in others:
+                    pieces += None, "|", None, text
+            else:
+                pieces.append(part)
+    return pieces
+
+
+def prompt_pieces(template: Template, fields: Mapping[str, Value], options: Sequence[Value]) -> Pieces:
+    pieces: Pieces = [template.texts[0]]
+    for slot, text in zip(template.slots, template.texts[1:]):
+        pieces += _option_pieces(options) if slot == OPTIONS else fields[slot].parts
+        pieces.append(text)
+    return pieces
+
+
+def text_runs(pieces: Iterable[Part | None]) -> list[Part]:
+    """Joins neighbouring text after a leading space. A box or image takes the place of the space before it."""
+    runs: list[Part] = []
+    texts = [" "]
+    for piece in pieces:
+        if isinstance(piece, str):
+            texts.append(piece)
+        else:
+            runs += ("".join(texts),) if piece is None else ("".join(texts).removesuffix(" "), piece)
+            texts = []
+    return [run for run in (*runs, "".join(texts)) if run] if runs or texts != [" "] else []
+
+
+class Codec:
+    """`image_codes` gives the VQ-GAN codes of a file. `cuts` counts the prompts and targets that were shortened."""
+
+    def __init__(
+        self,
+        vocabulary: Vocabulary,
+        grid: BinGrid,
+        image_codes: Callable[[str], np.ndarray] | None = None,
+        max_prompt_tokens: int = MAX_TEXT_TOKENS,
+    ) -> None:
+        self.vocabulary, self.grid, self.image_codes = vocabulary, grid, image_codes
+        self.max_prompt_tokens = max_prompt_tokens
+        self.cuts: Counter[str] = Counter()
+        self._encode_short = lru_cache(1 << 15)(vocabulary.encode)  # Answers and options recur from row to row.
+
+    def _encode(self, pieces: Iterable[Part | None], size: Size) -> list[int]:
+        runs = text_runs(pieces)
+        boxes = [run for run in runs if isinstance(run, Box)]
+        for box in boxes:
+            check_inside(box, size)
+        box_bins = iter(self.grid.bin(boxes, size) if boxes else ())
+        ids: list[int] = []
+        for run in runs:
+            if len(ids) > _FAR_TOO_MANY_TOKENS:
+                break
+            if isinstance(run, str):
+                encode = self._encode_short if len(run) <= _SHORT_CHARS else self.vocabulary.encode
+                ids += encode(run[:_FAR_TOO_MANY_CHARS])
+            elif isinstance(run, Box):
+                ids += (self.vocabulary.first_bin + index for index in next(box_bins))
+            else:
+                ids += self._code_ids(run)
+        return ids
+
+    def _code_ids(self, image: ImageCodes) -> list[int]:
+        if self.image_codes is None:
+            raise UserError('{"image": ...} needs a VQ-GAN: give vqgan=PATH in training, or --vqgan')
+        return self.vocabulary.code_ids(self.image_codes(image.path))
+
+    def prompt(
+        self, template: Template, fields: Mapping[str, Value], options: Sequence[Value], size: Size
+    ) -> list[int]:
+        """A prompt that is too long loses the end of its longest text fields."""
+        limit = self.max_prompt_tokens
+        texts = {
+            name: text[:_FIELD_CHARS]
+            for name in template.slots
+            if name in fields and name not in _NEVER_CUT and fields[name].kind == "text"
+            if isinstance(text := fields[name].parts[0], str)
+        }
+        was_cut = False
+        while True:
+            shown = {**fields, **{name: Value("text", (text,)) for name, text in texts.items()}}
+            ids = [BOS, *self._encode(prompt_pieces(template, shown, options), size), EOS]
+            if len(ids) <= limit:
+                self.cuts["prompts"] += was_cut
+                return ids
+            if not any(texts.values()):
+                raise UserError(
+                    f"the instruction, options and boxes alone are too long: a prompt holds {limit:,} tokens; "
+                    "options can be ranked without being shown, by leaving <OPTION> out of the instruction"
+                )
+            texts, was_cut = self._shortened(texts, template, len(ids) - limit), True
+
+    def _shortened(self, texts: dict[str, str], template: Template, excess: int) -> dict[str, str]:
+        """Cuts to the greatest common length that removes `excess` tokens, so short fields stay whole."""
+        starts = {name: self.vocabulary.token_starts(" " + text) if text else [] for name, text in texts.items()}
+        lengths = [len(starts[slot]) for slot in template.slots if slot in starts]
+        kept = min(max(lengths) - 1, self.max_prompt_tokens)
+        while kept and sum(max(length - kept, 0) for length in lengths) < excess:
+            kept -= 1
+        return {
+            name: text[: max(starts[name][kept] - 1, 0)] if len(starts[name]) > kept else text
+            for name, text in texts.items()
+        }
+
+    def answer(self, value: Value, size: Size) -> list[int]:
+        return [*self._encode((part for part in value.parts if part != ""), size), EOS]
+
+    def option(self, value: Value, size: Size) -> list[int]:
+        ids = self.answer(value, size)
+        if len(ids) > MAX_TEXT_TOKENS and value.kind != "image":
+            raise UserError(f"an option is longer than the limit of {MAX_TEXT_TOKENS:,} tokens")
+        return ids
+
+    def target(self, value: Value, size: Size) -> list[int]:
+        """A target that is too long loses its end, `</s>` too: the model must not learn to stop there."""
+        ids = self.answer(value, size)
+        if len(ids) <= MAX_TEXT_TOKENS or value.kind == "image":
+            return ids
+        self.cuts["targets"] += 1
+        return ids[:MAX_TEXT_TOKENS]
+
+    def decode(self, ids: Sequence[int], size: Size | None) -> Value:
+        """Bins become boxes in fours. Other bins, and all of them without a picture, stay visible as `<bin_N>`."""
+        vocabulary = self.vocabulary
+        parts: list[Part] = []
+        ranges = groupby(
+            (i for i in ids if i > UNK), lambda i: (i >= vocabulary.first_code) + (i >= vocabulary.first_bin)
+        )
+        for which, group in ranges:
+            run = list(group)
+            if which == 0:
+                parts.append(vocabulary.decode(run))
+            elif which == 1:
+                parts += (f" <code_{code}>" for code in vocabulary.codes_of(run))
+            else:
+                bins = [i - vocabulary.first_bin for i in run]
+                whole = len(bins) // 4 * 4 if size else 0
+                parts += self.grid.unbin(bins[:whole], size) if size else ()
+                parts += (f" <bin_{index}>" for index in bins[whole:])
+        texts = [part for part in parts if isinstance(part, str)]
+        if len(texts) == len(parts):
+            return Value("text", ("".join(texts).removeprefix(" "),))
+        if isinstance(parts[0], str):
+            parts[0] = parts[0].removeprefix(" ")
+        return Value("parts" if texts else "box" if len(parts) == 1 else "boxes", tuple(parts))

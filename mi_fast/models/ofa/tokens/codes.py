@@ -1,0 +1,81 @@
+"""Image files to VQ-GAN codes and back."""
+
+import json
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+
+from mi_fast.data.drawings import write_drawing
+from mi_fast.data.formats import Record, records
+from mi_fast.data.pictures import open_picture, square_pixels
+from mi_fast.models.ofa.tokens.vqgan import VQGAN
+from mi_fast.runtime.console import progress
+from mi_fast.runtime.devices import local_device
+from mi_fast.runtime.errors import UserError, located
+from mi_fast.runtime.files import write_lines
+from mi_fast.runtime.outputs import Guard, ResultLines
+
+_REMEMBERED_FILES = 1 << 14
+_MAX_GRID = 256
+
+
+class ImageCoder:
+    """Pictures are resized to give `grid` x `grid` codes."""
+
+    def __init__(self, vqgan: VQGAN, grid: int, device: torch.device) -> None:
+        self.vqgan, self.grid, self.device = vqgan.to(device), grid, device
+        self.encode = lru_cache(_REMEMBERED_FILES)(self._encode)
+
+    def _encode(self, path: str) -> np.ndarray:
+        # One file at a time and in fp32, so that a picture's codes never depend on the others in a batch.
+        pixels = torch.tensor(square_pixels(open_picture(path), self.grid * self.vqgan.code_px), device=self.device)
+        return self.vqgan.encode(pixels.permute(2, 0, 1)[None] / 127.5 - 1).flatten().cpu().numpy()
+
+    def draw(self, codes: np.ndarray) -> Image.Image:
+        image = self.vqgan.decode(torch.tensor(codes, device=self.device).view(1, self.grid, self.grid))[0]
+        return Image.fromarray(((image.clamp(-1, 1) + 1) * 127.5).round().byte().permute(1, 2, 0).cpu().numpy())
+
+
+def encode_files(checkpoint: Path, images: Sequence[Path], output: Path, size: int, *, overwrite: bool) -> None:
+    vqgan = VQGAN.read(checkpoint)
+    if size % vqgan.code_px:
+        raise UserError(f"--size {size} is not a multiple of the {vqgan.code_px} pixels that a code stands for")
+    guard = Guard([checkpoint, *images], overwrite=overwrite)
+    results = ResultLines(output, len(images), guard, keys={"image", "codes"})
+    coder = ImageCoder(vqgan, size // vqgan.code_px, local_device())
+
+    def lines() -> Iterator[bytes]:
+        with progress("Encoding", len(images)) as advance:
+            for index, image in enumerate(map(str, images)):
+                line = json.dumps({"image": image, "codes": coder.encode(image).reshape(coder.grid, -1).tolist()})
+                results.check(index, line.encode())
+                yield f"{line}\n".encode()
+                advance()
+
+    write_lines(output, lines())
+
+
+def _grid_of(record: Record, code_count: int) -> np.ndarray:
+    try:
+        grid = np.array(record.get("codes"))
+    except ValueError:
+        grid = np.array(None)
+    is_square = grid.ndim == 2 and grid.dtype.kind == "i" and grid.shape[0] == grid.shape[1] <= _MAX_GRID
+    if not is_square or not 0 <= grid.min() <= grid.max() < code_count:
+        raise UserError(
+            f"codes is a square list of lists of whole numbers below {code_count}, at most {_MAX_GRID} a side"
+        )
+    return grid
+
+
+def decode_file(checkpoint: Path, codes: Path, output: Path, *, overwrite: bool) -> None:
+    vqgan = VQGAN.read(checkpoint)
+    guard = Guard([checkpoint, codes], overwrite=overwrite)
+    for number, record in records(codes):
+        with located(f"{codes}:{number}"):
+            grid = _grid_of(record, vqgan.codes)
+        write_drawing(ImageCoder(vqgan, len(grid), local_device()).draw(grid), output / f"{number}.png", guard)

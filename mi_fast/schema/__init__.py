@@ -1,0 +1,1 @@
+"""The types that all packages share. None of them needs torch."""
