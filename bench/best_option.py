@@ -28,11 +28,11 @@ from bench.decode_measure import TOLERANCES, plain_model, plain_question
 from bench.isolation import Result, attempted
 from bench.plain.evaluation import PlainLoop
 from bench.reporting import Report, Row, Table, Target, fastest, figure, lookup, parser_for, ratio, target_table
-from mi_fast.data.rows import Row as DataRow
 from mi_fast.evaluation.predict import Model
 from mi_fast.runtime.allocators import tune_allocators
 from mi_fast.runtime.devices import DTYPES
 from mi_fast.runtime.errors import UserError
+from mi_fast.schema.rows import Row as DataRow
 
 ROWS = 100
 PLAIN_ROWS = 3  # It takes equally long on every row.
@@ -132,7 +132,7 @@ def measure_sides(subject: trained.Subject, most_rows: int, skipped: Sequence[st
     rows = [dataset[index] for index in range(min(most_rows, len(dataset)))]
     if unfit := next((row for row in rows if not (row.image and row.options)), None):
         raise UserError(f"{unfit.place}: this benchmark needs rows with an image and options")
-    records = [dataset.record(index) | {"image": row.image} for index, row in enumerate(rows)]
+    records = [dataset.record(index) | {"image": row.image.name} for index, row in enumerate(rows) if row.image]
     _trial(model, records[0])  # Tokenizes the options, and warms up.
     trials = [_trial(model, record) for record in records]
 

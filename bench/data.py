@@ -38,6 +38,7 @@ from bench.reporting import (
     target_table,
 )
 from mi_fast.data.decoders import DecoderName, PillowDecoder, make_decoder
+from mi_fast.data.image_sources.file import ImageFile
 from mi_fast.data.pictures import Picture
 from mi_fast.models.ofa.batches.loader import Loader
 from mi_fast.models.ofa.network.architecture import SIZES, Settings
@@ -99,7 +100,7 @@ def _decode(name: DecoderName, photos: Sequence[str], runs: int) -> Result:
     device, side = local_device(), Settings.image_size
 
     def pixels(decoder: PillowDecoder) -> torch.Tensor:
-        opened = decoder.open([(photo, True) for photo in photos])
+        opened = decoder.open([ImageFile(photo) for photo in photos])
         return decoder.decode([picture for picture in opened if isinstance(picture, Picture)])[0]
 
     decoder = make_decoder(name, side, device)

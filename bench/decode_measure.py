@@ -18,7 +18,6 @@ from bench.plain.evaluation import PlainLoop, Question, Reply
 from bench.plain.ofa import PlainOFA
 from bench.reporting import UNCHECKED
 from mi_fast.data.dataset import Dataset
-from mi_fast.data.rows import Row
 from mi_fast.evaluation.evaluate import Evaluation, every_instruction
 from mi_fast.evaluation.predict import Model
 from mi_fast.models.decoding import Decoding
@@ -27,6 +26,7 @@ from mi_fast.models.ofa.decoding.predictor import Predictor, Request
 from mi_fast.runtime.allocators import tune_allocators
 from mi_fast.runtime.devices import DTYPES
 from mi_fast.runtime.ranks import Ranks
+from mi_fast.schema.rows import Row
 
 ANSWER_TOKENS = 4  # Random weights never stop by themselves, so every answer has this many, and then `</s>`.
 FREE = Decoding("free", max_tokens=ANSWER_TOKENS)
@@ -96,7 +96,9 @@ def plain_question(predictor: Predictor, row: Row, options: Sequence[Sequence[in
     """`options` are the row's options as tokens, if the caller has kept them."""
     codec, size = predictor.codec, workloads.PHOTO_SIZE
     prompts = [codec.prompt(template, row.fields, row.options, size) for template in row.templates]
-    return Question(str(row.image), prompts, options or [codec.option(option, size) for option in row.options])
+    return Question(
+        row.image.name if row.image else "", prompts, options or [codec.option(option, size) for option in row.options]
+    )
 
 
 class Models:

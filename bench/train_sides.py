@@ -15,7 +15,6 @@ from bench.plain import ofa as plain
 from bench.plain.training import Baseline, Stock, TunedStock
 from bench.train_cases import STOCK, TUNED_EAGER, Case
 from mi_fast.data.decoders import PillowDecoder
-from mi_fast.data.rows import Row
 from mi_fast.data.sampling import mix
 from mi_fast.models.ofa.batches.batch import to_device
 from mi_fast.models.ofa.batches.loader import Images, Loader, StepData
@@ -26,6 +25,7 @@ from mi_fast.runtime.devices import select_kernels
 from mi_fast.runtime.graphs import CAPTURE_LOCK, Graphed
 from mi_fast.runtime.prefetch import prefetched
 from mi_fast.runtime.ranks import join_ranks
+from mi_fast.schema.rows import Row
 from mi_fast.training import preparation
 from mi_fast.training.checkpoints import Progress
 from mi_fast.training.config import find_config
@@ -135,7 +135,7 @@ def _step_flops(data: PlainData, step: int) -> int:
     """The least that the step needs: no padding, and one ResNet pass for all its black pictures."""
     settings, vocabulary_size = data.setup.bundle.settings, data.setup.bundle.vocabulary.size
     size, examples = settings.architecture, data.examples(step)
-    pictures = {row.image_key for row, example in zip(data.rows(step), examples) if example.image >= 0}
+    pictures = {row.image for row, example in zip(data.rows(step), examples) if example.image >= 0}
     forward = len(pictures) * flops.resnet_flops(size, settings.image_size)
     for example in examples:
         source = len(example.prompt) + (settings.grid**2 if example.image >= 0 else 0)

@@ -9,12 +9,13 @@ from mi_fast.benchmark.identity import GENOME_CATALOG, PhotoIndex
 from mi_fast.benchmark.jobs import DatasetJob, Job, group_by_dataset, shares_held_out_photos, sources_of, text_jobs
 from mi_fast.benchmark.output import OutputFolder, is_training_task, open_output
 from mi_fast.benchmark.registry import TASKS, is_text_task
-from mi_fast.benchmark.results import SPLITS, BuildReport, Settings, describe_drops, print_report
+from mi_fast.benchmark.results import BuildReport, Settings, describe_drops, print_report
 from mi_fast.benchmark.sampling import Destination
 from mi_fast.benchmark.workers import run_jobs
 from mi_fast.runtime.errors import UserError, suggestion
 from mi_fast.runtime.files import naming
 from mi_fast.runtime.outputs import Guard
+from mi_fast.schema.splits import SPLITS
 
 __all__ = ["BuildReport", "build", "print_report"]
 

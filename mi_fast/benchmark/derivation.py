@@ -7,8 +7,9 @@ from typing import Any, Generic, TypeVar
 
 from mi_fast.benchmark.raw import RawFolder, Source
 from mi_fast.benchmark.records import Entry, Mark
-from mi_fast.benchmark.rows import EMPTY_BOX, Dropped, Record, text_options
+from mi_fast.benchmark.rows import EMPTY_BOX, text_options
 from mi_fast.schema.geometry import Box, clip
+from mi_fast.schema.rows import Dropped, Record
 
 T = TypeVar("T")
 Item = TypeVar("Item")

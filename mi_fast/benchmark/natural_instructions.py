@@ -9,9 +9,9 @@ from msgspec import Struct
 from mi_fast.benchmark.parsing import read_document, read_lines
 from mi_fast.benchmark.registry import is_text_task
 from mi_fast.benchmark.results import Settings, TaskResult
-from mi_fast.benchmark.rows import Dropped, Record
 from mi_fast.benchmark.sampling import row_writer, sample
 from mi_fast.runtime.errors import UserError, brief
+from mi_fast.schema.rows import Dropped, Record
 
 DATASET = "Natural Instructions"
 TASK_LISTS = {"text_train": "splits/default/train_tasks.txt", "text_test": "splits/default/test_tasks.txt"}

@@ -13,12 +13,13 @@ import msgspec
 from msgspec import Struct
 
 from mi_fast.benchmark.parsing import read_document
-from mi_fast.benchmark.registry import DATA_FORMAT_VERSION, MANIFEST, TASKS
-from mi_fast.benchmark.results import SPLITS, BuildReport, Settings, TaskResult
+from mi_fast.benchmark.registry import TASKS
+from mi_fast.benchmark.results import BuildReport, Settings, TaskResult
 from mi_fast.benchmark.sampling import task_file
 from mi_fast.runtime.errors import UserError
 from mi_fast.runtime.files import atomic, check_format, has_checksum, remove, write_json
 from mi_fast.runtime.outputs import Guard
+from mi_fast.schema.splits import DATA_FORMAT_VERSION, MANIFEST, SPLITS
 
 _GENERATOR = "mi-fast build"
 _STAGING = ".mi-fast-build"

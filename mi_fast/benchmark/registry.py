@@ -1,15 +1,13 @@
 """What the benchmark's tasks are, read from `instructions/*.yaml`. Importing this loads no reader."""
 
 import re
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from mi_fast.metrics.registry import default_metric
 from mi_fast.runtime.files import read_yaml
+from mi_fast.schema.tasks import TaskSpec
 
-DATA_FORMAT_VERSION = 1
-MANIFEST = "manifest.json"
 TEXT_TEMPLATE = "<DEFINITION>\n\n<INPUT>"
 
 CLUSTERS = {
@@ -39,21 +37,6 @@ _TEXT_TASK = re.compile(r"task(\d+)_[^/\\]+")
 _PAPER_TEXT_TASKS = frozenset(
     (50, 133, 190, 199, 393, 569, 648, 670, 890, 957, 1386, 1388, 1409, 1439, 1529, 1533, 1534, 1598, 1624, 1631)
 )
-
-
-@dataclass(frozen=True)
-class TaskSpec:
-    name: str
-    title: str
-    group: str
-    cluster: int | None
-    split: Literal["train", "test"]
-    source: str
-    metric: str
-    other_metrics: tuple[str, ...]
-    output: Literal["text", "box", "boxes"]
-    max_tokens: int
-    instructions: tuple[str, ...]
 
 
 def is_text_task(name: str) -> bool:

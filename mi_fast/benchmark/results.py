@@ -6,8 +6,8 @@ from pathlib import Path
 
 from mi_fast.runtime.console import print_table, show
 from mi_fast.runtime.errors import UserError
+from mi_fast.schema.splits import SPLITS
 
-SPLITS = ("train", "valid", "test", "text_train", "text_test")
 HELD_OUT_PHOTO = "a held-out task uses the photo"
 MISSING_PHOTO = "the photo is missing"
 

@@ -6,8 +6,7 @@ from itertools import islice
 from typing import Any
 
 from mi_fast.schema.geometry import Box, iou
-
-Record = dict[str, Any]
+from mi_fast.schema.rows import Dropped, Record
 
 # Two boxes that agree this well count as one answer in `box_accuracy`, so they must not compete as options.
 SAME_PLACE_IOU = 0.5
@@ -24,10 +23,6 @@ _VERDICT = re.compile(
 )
 # The boxes and the left and right of these datasets refer to the pixels as stored, whatever EXIF says.
 _IGNORE_EXIF = frozenset(("MSCOCO2014", "visual_genome", "visual7w", "GQA", "VCR", "visual_spatial_reasoning"))
-
-
-class Dropped(Exception):
-    """A record yields no sound row. The message is the reason, under which such rows are counted."""
 
 
 def ignores_exif(photo_path: str) -> bool:

@@ -18,9 +18,10 @@ from mi_fast.benchmark.derivation import Derivation, Draw, random_order
 from mi_fast.benchmark.identity import PhotoIndex
 from mi_fast.benchmark.raw import RawFolder
 from mi_fast.benchmark.records import Entry
-from mi_fast.benchmark.registry import TaskSpec
 from mi_fast.benchmark.results import HELD_OUT_PHOTO, MISSING_PHOTO, Settings, TaskResult
-from mi_fast.benchmark.rows import Dropped, Record, ignores_exif
+from mi_fast.benchmark.rows import ignores_exif
+from mi_fast.schema.rows import Dropped, Record
+from mi_fast.schema.tasks import TaskSpec
 
 _ENCODER = msgspec.json.Encoder()
 

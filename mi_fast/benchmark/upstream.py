@@ -13,9 +13,10 @@ from msgspec import Struct, field
 
 from mi_fast.benchmark import rows
 from mi_fast.benchmark.registry import TASKS
-from mi_fast.benchmark.rows import Dropped, Record, tidy
+from mi_fast.benchmark.rows import tidy
 from mi_fast.runtime.errors import UserError, brief
 from mi_fast.schema.geometry import Box, intersection
+from mi_fast.schema.rows import Dropped, Record
 from mi_fast.schema.templates import Template
 
 __all__ = ["Dropped", "convert", "is_upstream_row"]

@@ -78,6 +78,7 @@ def check(
     lists_all: Annotated[bool, Option("--all", help="List every fault, not each kind once.")] = False,
 ) -> None:
     """Find every bad row and image, and describe the data."""
+    from mi_fast.benchmark.built_ins import BUILT_INS
     from mi_fast.data.check import ModelFacts, check_data
     from mi_fast.data.splits import find_splits
 
@@ -96,6 +97,7 @@ def check(
     check_data(
         data,
         splits,
+        built_ins=BUILT_INS,
         instructions=instructions,
         image_root=image_root,
         model=facts,

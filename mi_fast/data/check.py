@@ -13,8 +13,9 @@ import numpy as np
 
 from mi_fast.data.dataset import Dataset, open_dataset
 from mi_fast.data.formats import Report
+from mi_fast.data.image_sources.file import ImageFile
 from mi_fast.data.picture_survey import PictureSurvey
-from mi_fast.data.rows import MAX_INSTRUCTIONS, Row
+from mi_fast.data.rows import MAX_INSTRUCTIONS
 from mi_fast.data.task_statistics import TaskStatistics
 from mi_fast.data.usable import NO_PICTURE, encode_fully
 from mi_fast.models.ofa.tokens.boxes import BinGrid
@@ -23,9 +24,11 @@ from mi_fast.models.ofa.tokens.vocabulary import Vocabulary
 from mi_fast.runtime.console import progress, show
 from mi_fast.runtime.errors import UserError, counted, located, printable, readable
 from mi_fast.runtime.repeats import Repeats
+from mi_fast.schema.rows import Row
+from mi_fast.schema.splits import TRAINING_SPLITS
+from mi_fast.schema.tasks import BuiltIns
 
 _ROWS_AT_ONCE = 256
-_TRAINING_SPLITS = ("train", "text_train")
 _BPE_ROWS = 20_000
 _BPE_CHARS = 4096
 _BPE_SIZE = 50_000
@@ -63,7 +66,7 @@ def _stand_in_vocabulary(datasets: Iterable[Dataset]) -> Vocabulary:
 
 def _codec(vocabulary: Vocabulary, model: ModelFacts | None, pictures: PictureSurvey) -> Codec:
     def blank_codes(path: str) -> np.ndarray:
-        pictures.size((path, True))
+        pictures.size(ImageFile(path))
         return np.zeros(model.codes_per_picture if model else 0, np.int32)
 
     has_codes = model is None or model.codes_per_picture > 0
@@ -96,8 +99,8 @@ def _check_rows(
 
     def check(row: Row) -> None:
         with located(row.place):
-            size = pictures.size(row.image_key) if row.image_key else NO_PICTURE
-            if split not in _TRAINING_SPLITS:
+            size = pictures.size(row.image) if row.image else NO_PICTURE
+            if split not in TRAINING_SPLITS:
                 _check_can_be_answered(row, split, codec, size)
         cuts_before = codec.cuts.total()
         prompt_tokens, target_tokens = encode_fully(row, codec, size)
@@ -107,7 +110,7 @@ def _check_rows(
         for first in range(0, len(dataset), _ROWS_AT_ONCE):
             indices = range(first, min(first + _ROWS_AT_ONCE, len(dataset)))
             rows = list(_parsed_rows(dataset, indices, report))
-            pictures.add(row.image_key for row in rows if row.image_key)
+            pictures.add(row.image for row in rows if row.image)
             for row in rows:
                 try:
                     check(row)
@@ -153,8 +156,8 @@ def _show_damaged(paths: Sequence[str], lists_all: bool) -> None:
 
 
 def _check_sides_differ(datasets: Mapping[str, Dataset], report: Report) -> None:
-    if all(split in datasets for split in _TRAINING_SPLITS):
-        multimodal, text = (set(datasets[split].task_names) for split in _TRAINING_SPLITS)
+    if all(split in datasets for split in TRAINING_SPLITS):
+        multimodal, text = (set(datasets[split].task_names) for split in TRAINING_SPLITS)
         for task in sorted(multimodal & text):
             report(UserError(f"the task {task} is in both the multimodal and the text data"))
 
@@ -163,6 +166,7 @@ def check_data(
     data: Path,
     splits: Mapping[str, Sequence[Path]],
     *,
+    built_ins: BuiltIns,
     instructions: Path | None = None,
     image_root: Path | None = None,
     model: ModelFacts | None = None,
@@ -181,6 +185,7 @@ def check_data(
         split: open_dataset(
             data,
             files,
+            built_ins=built_ins,
             instructions=instructions,
             image_root=image_root,
             saved=model.instructions if model else None,

@@ -18,17 +18,18 @@ from typing import IO, Any
 import msgspec
 import numpy as np
 
-from mi_fast.benchmark import upstream
-from mi_fast.benchmark.registry import is_text_task
 from mi_fast.data import formats
-from mi_fast.data.formats import Record, Report, fail
+from mi_fast.data.formats import Report, fail
+from mi_fast.data.image_sources import find_image
 from mi_fast.data.instructions import Instructions
-from mi_fast.data.picture_fields import find_picture
-from mi_fast.data.rows import Row, RowParser, has_text_answers, task_of
-from mi_fast.data.splits import SPLITS
+from mi_fast.data.rows import RowParser, decide_for_text, has_text_answers, task_of
 from mi_fast.runtime.console import say
 from mi_fast.runtime.errors import UserError, located
 from mi_fast.runtime.files import naming
+from mi_fast.schema.images import ImageSource
+from mi_fast.schema.rows import Dropped, Record, Row
+from mi_fast.schema.splits import SPLITS
+from mi_fast.schema.tasks import BuiltIns
 
 _MAX_TASKS = 1 << 16
 _SHARD_NUMBER = re.compile(r"(?<=.)[-_.]\d+-of-\d+(-[0-9a-f]{16})?$")  # train-00000-of-00004
@@ -79,6 +80,7 @@ class Dataset:
         self.parser = parser
         self.files: list[_File] = []
         self.dropped: Counter[str] = Counter()
+        self._built_ins = parser.built_ins
         self._report = report
         # The index: one entry a row in each.
         self._offsets = array("q")
@@ -108,7 +110,7 @@ class Dataset:
         self.task_names = list(self._task_numbers)
         self._first_rows = [file.first_row for file in self.files]
         for reason, count in self.dropped.items():
-            say(f"Dropped {count:,} of MultiInstruct's rows: {reason}")
+            say(f"Dropped {count:,} of {self._built_ins.name}'s rows: {reason}")
 
     def _add(self, file: _File, number: int, offset: int, size: int, task: Any, image: Any) -> None:
         task_number = self._task_numbers.get(task) if isinstance(task, str) else None
@@ -129,7 +131,7 @@ class Dataset:
         for number, offset, line in formats.lines(file.path):
             try:
                 head = _head_of(line)
-                if head.task_name is not None and upstream.is_upstream_row(formats.parse_line(line)):
+                if head.task_name is not None and self._built_ins.is_upstream_row(formats.parse_line(line)):
                     for column in (self._offsets, self._sizes, self._lines, self._tasks, self._has_image):
                         del column[file.first_row :]
                     return False
@@ -149,12 +151,12 @@ class Dataset:
             for number, record in formats.records(file.path, self._report):
                 try:
                     with located(f"{file.path}:{number}"):
-                        if upstream.is_upstream_row(record):
-                            record = upstream.convert(record)
+                        if self._built_ins.is_upstream_row(record):
+                            record = self._built_ins.convert(record)
                         line = msgspec.json.encode(record, enc_hook=str)
                         self._add(file, number, self._spool.tell(), len(line), record.get("task"), record.get("image"))
                     self._spool.write(line)
-                except upstream.Dropped as reason:
+                except Dropped as reason:
                     self.dropped[str(reason)] += 1
                 except UserError as error:
                     self._report(error)
@@ -211,7 +213,7 @@ class Dataset:
     def __getitem__(self, index: int) -> Row:
         row = self._parsed(index)
         if row.is_undecided and self._has_text_answers(row.task):
-            row.decide_for_text()
+            decide_for_text(row)
         return row
 
     def __iter__(self) -> Iterator[Row]:
@@ -232,7 +234,7 @@ class Dataset:
 
     def text_task_names(self) -> list[str]:
         """The tasks that are of Natural Instructions."""
-        firsts = (next(self._sound_rows(task), None) for task in self.task_names if is_text_task(task))
+        firsts = (next(self._sound_rows(task), None) for task in self.task_names if self._built_ins.is_text_task(task))
         return [row.task for row in firsts if row and row.is_text_task]
 
     def size_hint(self, index: int) -> tuple[int, bool]:
@@ -252,20 +254,20 @@ class Dataset:
         groups = np.split(rows[np.argsort(tasks, kind="stable")], ends[:-1])
         return {name: group for name, group in zip(self.task_names, groups) if len(group)}
 
-    def image_path(self, index: int, written: object) -> str:
-        """Where a path that is written in this row leads."""
-        return find_picture(written, self.parser.image_root or self._file(index).folder)
+    def find_image(self, index: int, written: object) -> ImageSource:
+        """The source of a picture that is written in this row."""
+        return find_image(written, self.parser.image_root or self._file(index).folder)
 
     def _written_images(self, rows: np.ndarray) -> Iterator[tuple[int, object]]:
         for index, line in zip(rows.tolist(), self.lines(rows)):
             yield index, _head_of(line).image if self._has_image[index] else None
 
-    def image_paths(self, rows: np.ndarray) -> Iterator[str | None]:
-        """Each row's `image`, without parsing the rest of it."""
+    def images(self, rows: np.ndarray) -> Iterator[ImageSource | None]:
+        """Each row's `image`, without parsing the rest of it. So its `orientation` is not heeded."""
         for index, written in self._written_images(rows):
             with located(self.place(index)):
-                path = None if written is None else self.image_path(index, written)
-            yield path
+                image = None if written is None else self.find_image(index, written)
+            yield image
 
     def image_keys(self, rows: np.ndarray) -> np.ndarray:
         """A number that rows share if they spell their image alike, wherever the data lies. Other rows have their own.
@@ -292,6 +294,7 @@ def open_dataset(
     image_root: Path | None = None,
     saved: Mapping[str, Sequence[str]] | None = None,
     *,
+    built_ins: BuiltIns,
     task_names: bool = False,
     needs_target: bool = True,
     shards_apart: bool = False,
@@ -303,7 +306,7 @@ def open_dataset(
     folders = [path.parent for path in files]
     # A file inside a split's folder also sees the instructions beside that folder.
     above = [folder.parent for folder in folders if folder.name in SPLITS]
-    wording = Instructions(instructions, [*above, *([data] if data.is_dir() else []), *folders], saved)
+    wording = Instructions(built_ins, instructions, [*above, *([data] if data.is_dir() else []), *folders], saved)
     root = str(image_root) if image_root else None
     parser = RowParser(wording, root, task_names=task_names, needs_target=needs_target)
 

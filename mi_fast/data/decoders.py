@@ -10,11 +10,11 @@ import torch
 from torch import Tensor
 
 from mi_fast.data.pictures import TURNS, ImageError, Picture, open_picture, square_pixels
-from mi_fast.data.rows import ImageKey
 from mi_fast.kernels.faults import cause_of
 from mi_fast.runtime.console import say
 from mi_fast.runtime.devices import local_cores
 from mi_fast.runtime.errors import UserError
+from mi_fast.schema.images import ImageSource
 
 DecoderName = Literal["auto", "dali", "pillow"]
 Given = TypeVar("Given")
@@ -32,7 +32,7 @@ class PillowDecoder:
     def __init__(self, side: int, device: torch.device) -> None:
         self.side = side
         self.device = device
-        self.damaged: set[str] = set()  # Paths of the pictures that were read only in part.
+        self.damaged: set[str] = set()  # Names of the pictures that were read only in part.
         self._pool = ThreadPoolExecutor(min(local_cores(), _MAX_THREADS), "pictures")
         self._threads_pay = True
 
@@ -45,8 +45,8 @@ class PillowDecoder:
 
         return list((self._pool.map if self._threads_pay else map)(attempt, jobs))
 
-    def open(self, keys: Sequence[ImageKey]) -> list[Picture | ImageError]:
-        opened = self._each(lambda key: open_picture(*key), keys)
+    def open(self, sources: Sequence[ImageSource]) -> list[Picture | ImageError]:
+        opened = self._each(open_picture, sources)
         if sizes := [len(picture.data) for picture in opened if isinstance(picture, Picture)]:
             self._threads_pay = sum(sizes) > _SMALL_JOB_BYTES * len(sizes)
         return opened
@@ -58,7 +58,7 @@ class PillowDecoder:
         target = pixels.numpy()
         done = self._each(lambda i: np.copyto(target[i], square_pixels(pictures[i], self.side)), range(len(pictures)))
         faults = {index: fault for index, fault in enumerate(done) if isinstance(fault, ImageError)}
-        self.damaged.update(picture.path for picture in pictures if picture.is_damaged)
+        self.damaged.update(picture.name for picture in pictures if picture.is_damaged)
         return pixels.to(self.device, non_blocking=True), faults
 
 

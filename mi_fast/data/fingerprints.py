@@ -5,8 +5,7 @@ import os
 import stat
 import tempfile
 import time
-import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -16,11 +15,13 @@ import msgspec
 import numpy as np
 
 from mi_fast.data.dataset import Dataset
+from mi_fast.data.image_sources import is_image
+from mi_fast.data.image_sources.file import ImageFile
 from mi_fast.runtime.console import progress
 from mi_fast.runtime.errors import UserError
+from mi_fast.schema.images import UNREADABLE, ImageSource, content_digest
 
 _IMAGE_KEY = b'"image"'
-_MISSING = 0
 _READERS = 16  # They mostly wait for the disk.
 _FILES_PER_JOB = 256
 _BLOCK_BYTES = 1 << 20
@@ -45,10 +46,10 @@ class _Memory:
 
     def look_up(self, stamps: np.ndarray) -> np.ndarray:
         if not len(self._pairs):
-            return np.full(len(stamps), _MISSING, np.uint64)
+            return np.full(len(stamps), UNREADABLE, np.uint64)
         ordered = self._pairs[np.argsort(self._pairs[:, 0])]
         nearest = ordered[np.searchsorted(ordered[:, 0], stamps).clip(max=len(ordered) - 1)]
-        return np.where(nearest[:, 0] == stamps, nearest[:, 1], np.uint64(_MISSING))
+        return np.where(nearest[:, 0] == stamps, nearest[:, 1], np.uint64(UNREADABLE))
 
     def add(self, stamps: np.ndarray, digests: np.ndarray) -> None:
         pairs = np.concatenate([self._pairs, np.stack([stamps, digests], axis=1)])[-_MOST_REMEMBERED:]
@@ -72,16 +73,12 @@ def _status(path: str) -> tuple[int, int, int]:
 
 
 def _digest(path: str) -> int:
-    """The size and the CRC of every byte, which is several times faster than a cryptographic hash."""
-    checksum = size = 0
+    """As `ImageSource.digest`, in blocks, since a model's weights come this way too."""
     try:
         with open(path, "rb", buffering=0) as file:  # noqa: PTH123 (hot path)
-            while block := file.read(_BLOCK_BYTES):
-                checksum = zlib.crc32(block, checksum)
-                size += len(block)
+            return content_digest(iter(lambda: file.read(_BLOCK_BYTES), b""))
     except OSError:
-        return _MISSING
-    return (size & 0xFFFFFFFF) << 32 | checksum
+        return UNREADABLE
 
 
 def _in_threads(label: str, work: Callable[[str], Any], paths: Sequence[str]) -> list[Any]:
@@ -99,19 +96,30 @@ def file_digests(paths: Sequence[str]) -> np.ndarray:
     started_ns = time.time_ns()
     stamps, sizes, changed_ns = np.array(_in_threads("Finding pictures", _status, paths), np.uint64).reshape(-1, 3).T
     memory = _Memory() if sizes.sum() >= _LEAST_BYTES_WORTH_REMEMBERING else None
-    digests = memory.look_up(stamps) if memory else np.full(len(paths), _MISSING, np.uint64)
-    unknown = np.flatnonzero((digests == _MISSING) & (sizes > 0))
+    digests = memory.look_up(stamps) if memory else np.full(len(paths), UNREADABLE, np.uint64)
+    unknown = np.flatnonzero((digests == UNREADABLE) & (sizes > 0))
     unread = [paths[index] for index in unknown.tolist()]
     digests[unknown] = np.array(_in_threads("Reading pictures", _digest, unread), np.uint64)
-    settled = unknown[(changed_ns[unknown] < started_ns - _SETTLING_NS) & (digests[unknown] != _MISSING)]
+    settled = unknown[(changed_ns[unknown] < started_ns - _SETTLING_NS) & (digests[unknown] != UNREADABLE)]
     if memory and len(settled):
         memory.add(stamps[settled], digests[settled])
     return digests
 
 
+def image_digests(sources: Iterable[ImageSource]) -> dict[ImageSource, int]:
+    """The digest of each different source. Files are read together, and not at all if they were read before."""
+    distinct = dict.fromkeys(sources)
+    files = [source for source in distinct if isinstance(source, ImageFile)]
+    digests: dict[ImageSource, int] = dict(zip(files, file_digests([file.path for file in files]).tolist()))
+    for source in distinct:
+        if not isinstance(source, ImageFile):
+            digests[source] = source.digest()
+    return digests
+
+
 def _take_paths(value: Any, paths: list[str], *, nested: bool) -> None:
     """Moves each picture's path from a record into `paths`. Options and targets may be pictures too."""
-    if isinstance(value, dict) and value.get("image") and isinstance(value["image"], str):
+    if isinstance(value, dict) and value.get("image") and is_image(value["image"]):
         paths.append(value["image"])
         value["image"] = True
     if nested and isinstance(value, dict | list):
@@ -142,23 +150,22 @@ def rows_fingerprint(dataset: Dataset, rows: np.ndarray) -> str:
     return digest.hexdigest()[:16]
 
 
-def pictures_of(dataset: Dataset, rows: np.ndarray) -> Iterator[tuple[int, str]]:
-    """Each picture that those rows use: the row's position in `rows`, and the path."""
+def pictures_of(dataset: Dataset, rows: np.ndarray) -> Iterator[tuple[int, ImageSource]]:
+    """Each picture that those rows use: the row's position in `rows`, and the source."""
     for position, line in enumerate(dataset.lines(rows)):
         for written in _without_paths(line)[1]:
             with suppress(UserError):  # Whoever uses the row reports it.
-                yield position, dataset.image_path(int(rows[position]), written)
+                yield position, dataset.find_image(int(rows[position]), written)
 
 
 def picture_digests(dataset: Dataset, rows: np.ndarray) -> np.ndarray:
     """uint64 for each row, from the content of its pictures; 0 if it has none."""
-    numbers: dict[str, int] = {}
-    uses = [(position, numbers.setdefault(path, len(numbers))) for position, path in pictures_of(dataset, rows)]
-    by_file = file_digests(list(numbers)).tolist()
+    uses = list(pictures_of(dataset, rows))
+    digests = image_digests(source for _, source in uses)
     by_row = [0] * len(rows)
-    for position, number in uses:
+    for position, source in uses:
         earlier = by_row[position]
-        by_row[position] = _short_hash(b"%d %d" % (earlier, by_file[number])) if earlier else by_file[number]
+        by_row[position] = _short_hash(b"%d %d" % (earlier, digests[source])) if earlier else digests[source]
     return np.array(by_row, np.uint64)
 
 
@@ -169,9 +176,11 @@ def pictures_fingerprint(digests: np.ndarray) -> str:
 def has_newer_picture(dataset: Dataset, rows: np.ndarray, time_ns: int) -> np.ndarray:
     """A mark for each row. Results stored without a fingerprint of their pictures can be judged only by this."""
     marks = np.zeros(len(rows), bool)
-    for position, path in pictures_of(dataset, rows):
+    for position, source in pictures_of(dataset, rows):
+        if source.file is None:
+            continue
         try:
-            marks[position] |= Path(path).stat().st_mtime_ns > time_ns
+            marks[position] |= Path(source.file).stat().st_mtime_ns > time_ns
         except OSError:
             marks[position] = True
     return marks
@@ -180,4 +189,4 @@ def has_newer_picture(dataset: Dataset, rows: np.ndarray, time_ns: int) -> np.nd
 def input_files(dataset: Dataset) -> Iterator[str | Path]:
     """Every file of rows, and every picture."""
     yield from (file.path for file in dataset.files)
-    yield from (path for _, path in pictures_of(dataset, np.arange(len(dataset))))
+    yield from (source.file for _, source in pictures_of(dataset, np.arange(len(dataset))) if source.file)

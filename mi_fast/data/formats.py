@@ -8,13 +8,14 @@ import re
 import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import IO, Any, cast
+from typing import IO, cast
 
 import msgspec
 
 from mi_fast.data.picture_fields import EMBEDDED_PICTURE
 from mi_fast.data.tables import Table
 from mi_fast.runtime.errors import UserError
+from mi_fast.schema.rows import Record
 
 SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet", ".jsonl.gz", ".json.gz", ".csv.gz", ".tsv.gz")
 MAX_LINE_BYTES = 16 << 20
@@ -27,7 +28,6 @@ _UNDECODED = re.compile("[\udc80-\udcff]")  # What other encodings leave when th
 _ESCAPE = re.compile(rb"\\u[dD][89abAB]..\\u[dD][c-fC-F]..|(?P<half>\\u[dD][89a-fA-F]..)|\\.")
 _decoder = msgspec.json.Decoder()
 
-Record = dict[str, Any]
 Report = Callable[[UserError], None]
 
 

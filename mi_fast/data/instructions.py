@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from mi_fast.benchmark.registry import TASKS, TEXT_TEMPLATE, is_text_task
 from mi_fast.runtime.errors import UserError, brief, located, suggestion
 from mi_fast.runtime.files import read_yaml
+from mi_fast.schema.tasks import BuiltIns
 from mi_fast.schema.templates import OPTIONS, Template
 
 BESIDE_DATA = ("instructions.yaml", "instructions.yml")
@@ -22,10 +22,10 @@ def checked_templates(raw: object) -> tuple[str, ...]:
     return tuple(texts)
 
 
-def task_name_template(task: str, templates: Sequence[Template]) -> Template:
+def task_name_template(title: str, templates: Sequence[Template]) -> Template:
     """The paper's baseline without instructions: the task's name, a semicolon, the inputs, the options."""
     slots = [slot for slot in dict.fromkeys(templates[0].slots) if slot not in (OPTIONS, "definition")]
-    texts = [f"{TASKS[task].title if task in TASKS else task};", *[""] * len(slots)]
+    texts = [f"{title};", *[""] * len(slots)]
     texts[:-1] = (f"{text} " for text in texts[:-1])
     if OPTIONS in templates[0].slots:
         slots.append(OPTIONS)
@@ -37,8 +37,13 @@ class Instructions:
     """Templates by task: from `file`, else from beside the data, else `saved` with the model, else built in."""
 
     def __init__(
-        self, file: Path | None = None, folders: Iterable[Path] = (), saved: Mapping[str, Sequence[str]] | None = None
+        self,
+        built_ins: BuiltIns,
+        file: Path | None = None,
+        folders: Iterable[Path] = (),
+        saved: Mapping[str, Sequence[str]] | None = None,
     ) -> None:
+        self.built_ins = built_ins
         self._by_task = {task: (tuple(texts), "model") for task, texts in (saved or {}).items()}
         self._places: dict[str, str] = {}
         beside = [
@@ -58,16 +63,16 @@ class Instructions:
     def _find(self, task: str) -> tuple[tuple[str, ...], str] | None:
         if task in self._by_task:
             return self._by_task[task]
-        if task in TASKS:
-            return TASKS[task].instructions, "built in"
-        return ((TEXT_TEMPLATE,), "built in") if is_text_task(task) else None
+        if task in self.built_ins.tasks:
+            return self.built_ins.tasks[task].instructions, "built in"
+        return ((self.built_ins.text_template,), "built in") if self.built_ins.is_text_task(task) else None
 
     def texts(self, task: str) -> tuple[str, ...]:
         if found := self._find(task):
             return found[0]
         raise UserError(
             f"the task {task!r} has no instructions: give the row an `instruction`, or list the task in an "
-            f"instructions.yaml beside the data{suggestion(task, [*self._by_task, *TASKS])}"
+            f"instructions.yaml beside the data{suggestion(task, [*self._by_task, *self.built_ins.tasks])}"
         )
 
     def origin(self, task: str) -> str | None:
@@ -81,5 +86,9 @@ class Instructions:
         """Refuses what looks like a misspelt task, whose rows would get other wording without a word."""
         unlisted = [task for task in tasks if task not in self._places and self._find(task)]
         for name, place in self._places.items():
-            if name not in tasks and name not in TASKS and (hint := suggestion(name, unlisted, cutoff=0.85)):
+            if (
+                name not in tasks
+                and name not in self.built_ins.tasks
+                and (hint := suggestion(name, unlisted, cutoff=0.85))
+            ):
                 raise UserError(f"{place}: no row has the task {name!r}{hint}")

@@ -1,8 +1,7 @@
-"""Finds the picture that a row names, and notices one that the model would never see."""
+"""Notices a picture in a record that the model would never see."""
 
 import os
 import re
-import unicodedata
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any
@@ -11,7 +10,7 @@ from mi_fast.runtime.errors import UserError, brief
 
 EMBEDDED_PICTURE = "holds the picture itself, which is not read; save each picture as a file, and give its path"
 
-_MAX_PATH_CHARS = 4096
+MAX_PATH_CHARS = 4096
 _MAX_DEPTH = 4  # How far into a field's lists and objects a picture is looked for.
 _MAX_ITEMS = 16
 _URL = re.compile(r"[a-z][a-z0-9+.-]+://|https?:/", re.IGNORECASE)  # pathlib drops one of the two slashes.
@@ -43,33 +42,11 @@ def is_embedded_picture(value: object) -> bool:
     return isinstance(value, bytes | bytearray) or hasattr(value, "getpixel")
 
 
-def _as_on_disk(folder: str, name: str) -> str:
-    """macOS stores é as e and an accent, and most programs as one character. Both look alike, and mean one file."""
-    spellings = (name, unicodedata.normalize("NFC", name), unicodedata.normalize("NFD", name))
-    paths = [os.path.join(folder, spelling) for spelling in dict.fromkeys(spellings)]  # noqa: PTH118
-    return next(filter(os.path.exists, paths), paths[0]) if len(paths) > 1 else paths[0]
-
-
-def find_picture(written: object, folder: str) -> str:
-    """The path of a row's `image`. A URL stays as it is, for the reader to refuse by name."""
-    if is_embedded_picture(written):
-        raise UserError(f"image: {EMBEDDED_PICTURE}")
-    name = str(written) if isinstance(written, str | os.PathLike) else ""
-    if not name or "\0" in name or len(name) > _MAX_PATH_CHARS:
-        raise UserError(f"image: expected the path of one file, not {brief(written)}")
-    if is_url(name):
-        return name
-    name = name.replace("\\", "/")
-    if name.isascii():
-        return os.path.join(folder, name)  # noqa: PTH118 (pathlib is too slow for every row)
-    return _as_on_disk(folder, name)
-
-
 def _holds_a_picture(value: object, depth: int = 0) -> bool:
     if is_embedded_picture(value):
         return True
     if isinstance(value, str | os.PathLike):
-        return _PICTURE_NAME.search(str(value)[-_MAX_PATH_CHARS:]) is not None
+        return _PICTURE_NAME.search(str(value)[-MAX_PATH_CHARS:]) is not None
     if isinstance(value, Mapping):
         value = list(value.values())
     if isinstance(value, list | tuple) and depth < _MAX_DEPTH:

@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 
 from mi_fast.data.pictures import ImageError, open_picture, verify_picture
-from mi_fast.data.rows import ImageKey
-from mi_fast.models.ofa.tokens.boxes import Size
+from mi_fast.schema.geometry import Size
+from mi_fast.schema.images import ImageSource
 
 _MAX_THREADS = 8
 # The allocator keeps each thread's largest picture, so large ones have threads of their own.
@@ -20,7 +20,7 @@ class PictureSurvey(AbstractContextManager):
 
     def __init__(self) -> None:
         self.damaged: set[str] = set()
-        self._found: dict[ImageKey, Size | str] = {}  # A fault is kept as text: an error would keep the file alive.
+        self._found: dict[ImageSource, Size | str] = {}  # A fault is kept as text: an error would keep the file alive.
         self._threads = ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_THREADS))
         self._large_threads = ThreadPoolExecutor(_LARGE_THREADS)
 
@@ -28,9 +28,9 @@ class PictureSurvey(AbstractContextManager):
         self._threads.shutdown(cancel_futures=True)
         self._large_threads.shutdown(cancel_futures=True)
 
-    def _size_or_fault(self, key: ImageKey) -> Size | str:
+    def _size_or_fault(self, key: ImageSource) -> Size | str:
         try:
-            picture = open_picture(*key)
+            picture = open_picture(key)
             width, height = picture.size
             if width * height > _LARGE_PIXELS:
                 self._large_threads.submit(verify_picture, picture).result()
@@ -39,14 +39,14 @@ class PictureSurvey(AbstractContextManager):
         except ImageError as error:
             return str(error)
         if picture.is_damaged:
-            self.damaged.add(picture.path)
+            self.damaged.add(picture.name)
         return picture.size
 
-    def add(self, keys: Iterable[ImageKey]) -> None:
+    def add(self, keys: Iterable[ImageSource]) -> None:
         new = [key for key in dict.fromkeys(keys) if key not in self._found]
         self._found.update(zip(new, self._threads.map(self._size_or_fault, new)))
 
-    def size(self, key: ImageKey) -> Size:
+    def size(self, key: ImageSource) -> Size:
         """Raises the picture's fault, if it has one."""
         if key not in self._found:
             self.add([key])

@@ -1,24 +1,21 @@
 """An image file as the picture that a person sees."""
 
 import io
-import stat
 import warnings
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 from PIL import ExifTags, Image, ImageFile
 
 from mi_fast.data.deep_pictures import colour_in_eight_bits, grey_in_eight_bits, is_deep_colour
-from mi_fast.data.picture_fields import is_url
 from mi_fast.data.picture_repair import JPEG_END, JPEG_START, PNG_START, without_metadata
 from mi_fast.runtime.console import say
 from mi_fast.runtime.errors import UnusableRow, counted
+from mi_fast.schema.images import ImageSource
 
 MAX_PIXELS = 120_000_000
-MAX_FILE_BYTES = 512 << 20
 # Not all of Pillow's: some hand the file to another program.
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "PPM", "JPEG2000")
 _ENDINGS = {"JPEG": JPEG_END, "PNG": b"IEND\xaeB`\x82"}
@@ -51,7 +48,7 @@ class ImageError(UnusableRow):
 
 @dataclass(slots=True)
 class Picture:
-    path: str
+    name: str
     data: bytes
     size: tuple[int, int]  # Width and height once turned.
     orientation: int
@@ -59,34 +56,28 @@ class Picture:
     is_damaged: bool = False  # Decoding sets this when the file ends early or breaks off.
 
 
-def say_damaged(paths: Collection[str]) -> None:
-    if paths:
-        say(f"Read {counted(len(paths), 'damaged picture')} as far as a viewer would, such as {min(paths)}")
+def say_damaged(names: Collection[str]) -> None:
+    if names:
+        say(f"Read {counted(len(names), 'damaged picture')} as far as a viewer would, such as {min(names)}")
 
 
 @contextmanager
-def _reading(path: str) -> Iterator[None]:
+def _reading(name: str) -> Iterator[None]:
     try:
         yield
     except FileNotFoundError:
         raise ImageError(
-            f"image {path}: no such file; paths are relative to the rows' file or the image root"
+            f"image {name}: no such file; paths are relative to the rows' file or the image root"
         ) from None
     except Exception as error:  # A damaged file can make Pillow raise nearly anything.
         cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
-        raise ImageError(f"image {path}: {cause}") from None
+        raise ImageError(f"image {name}: {cause}") from None
 
 
-def check_exists(path: str) -> None:
-    """Raises what `open_picture` would for a path that is no file, without reading anything."""
-    with _reading(path):
-        if is_url(path):
-            raise ValueError("URLs are not fetched; download the picture, and give its path")
-        status = Path(path).stat()
-        if not stat.S_ISREG(status.st_mode):
-            raise ValueError("is a folder" if stat.S_ISDIR(status.st_mode) else "not a regular file")
-        if status.st_size > MAX_FILE_BYTES:
-            raise ValueError(f"larger than the limit of {MAX_FILE_BYTES >> 20} MB")
+def check_exists(source: ImageSource) -> None:
+    """Raises what `open_picture` would for a picture that is not there."""
+    with _reading(source.name):
+        source.check()
 
 
 def _why_no_picture(data: bytes) -> str:
@@ -140,11 +131,10 @@ def _is_plain(image: ImageFile.ImageFile, data: bytes) -> bool:
     )
 
 
-def open_picture(path: str, upright: bool = True) -> Picture:
-    """Reads the file and its header, and decodes nothing. Without `upright`, EXIF rotation is ignored."""
-    check_exists(path)
-    with _reading(path):
-        data = Path(path).read_bytes()
+def open_picture(source: ImageSource) -> Picture:
+    """Reads the bytes and the header, and decodes nothing."""
+    with _reading(source.name):
+        data = source.read()
         try:
             image = _open(data)
         except ValueError:
@@ -154,10 +144,10 @@ def open_picture(path: str, upright: bool = True) -> Picture:
         if width * height > MAX_PIXELS:
             raise ValueError(f"{width} x {height} pixels, and the limit is {MAX_PIXELS // 10**6} million")
         is_plain = _is_plain(image, data)
-        orientation = _turn_needed(image, upright)
+        orientation = _turn_needed(image, source.upright)
     swaps_axes, _ = TURNS[orientation]
     size = (height, width) if swaps_axes else (width, height)
-    return Picture(path=path, data=data, size=size, orientation=orientation, is_plain=is_plain)
+    return Picture(name=source.name, data=data, size=size, orientation=orientation, is_plain=is_plain)
 
 
 def _salvaged(picture: Picture) -> Image.Image:
@@ -198,13 +188,13 @@ def _decoded(picture: Picture, least_side: int | None = None) -> Image.Image:
 
 def verify_picture(picture: Picture) -> None:
     """Raises what `decode_picture` would, and notices damage, in much less time and memory."""
-    with _reading(picture.path):
+    with _reading(picture.name):
         _decoded(picture, least_side=1)
 
 
 def decode_picture(picture: Picture) -> Image.Image:
     """RGB and turned; the first frame of an animation; transparent parts on white."""
-    with _reading(picture.path):
+    with _reading(picture.name):
         image = _decoded(picture)
         if image.has_transparency_data:
             image = Image.alpha_composite(Image.new("RGBA", image.size, _WHITE), image.convert("RGBA"))

@@ -3,23 +3,25 @@
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-from mi_fast.benchmark.registry import TASKS, TaskSpec, is_text_task
 from mi_fast.data.box_input import BOX_FORMATS, boxes_in_text, check_is_no_bare_list, pixel_box
+from mi_fast.data.image_sources import find_image
+from mi_fast.data.image_sources.file import find_path
 from mi_fast.data.instructions import Instructions, checked_templates, task_name_template
-from mi_fast.data.picture_fields import check_no_picture_is_dropped, find_picture
+from mi_fast.data.picture_fields import check_no_picture_is_dropped
 from mi_fast.metrics.registry import METRICS, default_metric
 from mi_fast.runtime.console import say
 from mi_fast.runtime.errors import UserError, brief, brief_list, located, misspelling, suggestion
+from mi_fast.schema.outputs import BOX_OUTPUTS, OUTPUTS, Output
+from mi_fast.schema.rows import Row
+from mi_fast.schema.tasks import TaskSpec
 from mi_fast.schema.templates import OPTIONS, RESERVED_KEYS, Template
 from mi_fast.schema.values import Value, parse_value, scalar_text
 
 MAX_OPTIONS = 10_000
 MAX_INSTRUCTIONS = 1000  # Of a row that is scored.
-OUTPUTS = ("text", "box", "boxes", "image")
 
 _CHOICES = {
     "output": OUTPUTS,
@@ -33,46 +35,15 @@ _ANSWER_KEYS = ("target", "references", OPTIONS)
 _STARTS_OF_BOXES = tuple("[(-0123456789")
 _NUMBER_WITH_THOUSANDS = re.compile(r"\d{1,3}(,\d{3})+")
 
-ImageKey = tuple[str, bool]  # Path, and whether EXIF rotation applies.
+
+def decide_for_text(row: Row) -> None:
+    """For a row whose answer is [], in a task whose other answers are text."""
+    row.output = "text"
+    if row.is_inferred:
+        row.metric = default_metric("text", has_options=False)
 
 
-@dataclass(slots=True)
-class Row:
-    place: str  # file:line
-    id: Any
-    task: str
-    templates: tuple[Template, ...]
-    image: str | None
-    upright: bool  # Whether EXIF rotation applies.
-    fields: dict[str, Value]
-    options: tuple[Value, ...]
-    written_options: Sequence[Any]
-    target: Value | None
-    references: tuple[Value, ...]  # The target is among them.
-    output: str | None  # None if nothing tells.
-    metric: str
-    is_inferred: bool  # Whether the output and metric follow from the answer alone.
-    instruction_origin: str
-    unused_keys: tuple[str, ...]
-    is_undecided: bool = False  # Its only answer is [], which is no object or no text, as its task's other rows tell.
-
-    @property
-    def image_key(self) -> ImageKey | None:
-        return (self.image, self.upright) if self.image else None
-
-    @property
-    def is_text_task(self) -> bool:
-        """Whether the row is of Natural Instructions. The name alone does not tell: task1_colour may be anyone's."""
-        has_definition = "definition" in self.fields or "definition" in self.unused_keys
-        return has_definition and self.image is None and is_text_task(self.task)
-
-    def decide_for_text(self) -> None:
-        self.output = "text"
-        if self.is_inferred:
-            self.metric = default_metric("text", has_options=False)
-
-
-def answer_kind(values: Sequence[Value]) -> str | None:
+def answer_kind(values: Sequence[Value]) -> Output | None:
     """The output that gives these values. None if they are all empty lists, or there are none."""
     kinds = {value.kind for value in values if value.parts}
     if not kinds:
@@ -97,7 +68,7 @@ def decide_empty_lists(rows: Sequence[Row]) -> None:
     in_text = {task for task in tasks if has_text_answers(row for row in rows if row.task == task)}
     for row in undecided:
         if row.task in in_text:
-            row.decide_for_text()
+            decide_for_text(row)
 
 
 def task_of(raw: object, unnamed: str) -> str:
@@ -188,7 +159,7 @@ class _Values:
             value = parse_value(
                 raw,
                 make_box=lambda given: pixel_box(given, self._box_format),
-                find_image=lambda path: find_picture(path, self._folder),
+                find_image=lambda path: find_path(path, self._folder),
             )
             if value.kind == "text" and not isinstance(raw, dict) and self._is_box_as_text(key, raw, value.text):
                 way_out = '"output": "text"' if key in _ANSWER_KEYS else '{"parts": [...]}'
@@ -239,7 +210,7 @@ def _check_options(options: Sequence[Value], target: Value | None) -> None:
         raise UserError(f"the target {brief(target.to_json())} is not among the options {shown}{hint}")
 
 
-def _output_for_empty_list(record: Mapping[str, Any], stated: str | None) -> str | None:
+def _output_for_empty_list(record: Mapping[str, Any], stated: Output | None) -> Output | None:
     """None if the row does not tell whether its [] stands for no text or for no object."""
     if stated:
         return "text" if stated == "text" else "boxes"
@@ -251,7 +222,7 @@ def _output_for_empty_list(record: Mapping[str, Any], stated: str | None) -> str
     return None if "text" in outputs else "boxes"
 
 
-def _output(record: Mapping[str, Any], spec: TaskSpec | None, answers: Sequence[Value]) -> str | None:
+def _output(record: Mapping[str, Any], spec: TaskSpec | None, answers: Sequence[Value]) -> Output | None:
     stated = record.get("output") or (spec.output if spec else None)
     seen = answer_kind(answers)
     if answers and seen is None:
@@ -260,12 +231,12 @@ def _output(record: Mapping[str, Any], spec: TaskSpec | None, answers: Sequence[
     if seen and output != seen and (output, seen) != ("boxes", "box"):
         asked = "the row" if "output" in record or spec is None else f"the task {spec.name}"
         raise UserError(f"{asked} has the output {output!r}, but its answer is of the kind {seen!r}")
-    if output in ("box", "boxes") and "image" not in record:
+    if output in BOX_OUTPUTS and "image" not in record:
         raise UserError("the row asks for a box and has no `image`")
     return output
 
 
-def _metric(record: Mapping[str, Any], spec: TaskSpec | None, output: str | None) -> str:
+def _metric(record: Mapping[str, Any], spec: TaskSpec | None, output: Output | None) -> str:
     metric = record.get("metric") or (spec.metric if spec else default_metric(output, OPTIONS in record))
     if output not in (None, "image", *METRICS[metric].outputs):
         raise UserError(f"the metric {metric} cannot score an output of {output}")
@@ -284,6 +255,7 @@ class RowParser:
         needs_target: bool = True,
     ) -> None:
         self.instructions = instructions
+        self.built_ins = instructions.built_ins
         self.image_root = image_root
         self._task_names = task_names
         self._needs_target = needs_target
@@ -291,7 +263,7 @@ class RowParser:
 
     def _parsed(self, task: str, texts: Sequence[str]) -> tuple[Template, ...]:
         templates = tuple(map(Template.parse, texts))
-        return (task_name_template(task, templates),) if self._task_names else templates
+        return (task_name_template(self.built_ins.title(task), templates),) if self._task_names else templates
 
     def _templates(self, record: Mapping[str, Any], task: str) -> tuple[Template, ...]:
         if "instruction" not in record:
@@ -313,9 +285,10 @@ class RowParser:
             raise
 
     def _parse(self, record: Mapping[str, Any], place: str, folder: str, unnamed_task: str) -> Row:
-        image = find_picture(record["image"], folder) if "image" in record else None
+        upright = record.get("orientation") != "stored"
+        image = find_image(record["image"], folder, upright=upright) if "image" in record else None
         task = task_of(record.get("task"), unnamed_task)
-        spec = TASKS.get(task) if "task" in record else None
+        spec = self.built_ins.tasks.get(task) if "task" in record else None
         templates = self._templates(record, task)
         slots, unused = _check_keys(tuple(record), templates)
         if image is None:
@@ -350,9 +323,9 @@ class RowParser:
             place=place,
             id=record.get("id"),
             task=task,
+            is_text_task="definition" in record and image is None and self.built_ins.is_text_task(task),
             templates=templates,
             image=image,
-            upright=record.get("orientation") != "stored",
             fields=fields,
             options=options,
             written_options=record.get(OPTIONS, ()),
@@ -360,7 +333,7 @@ class RowParser:
             references=references,
             output=output,
             metric=metric,
-            is_inferred=not ("output" in record or "metric" in record or task in TASKS),
+            is_inferred=not ("output" in record or "metric" in record or task in self.built_ins.tasks),
             instruction_origin=origin or "rows",
             unused_keys=unused,
             is_undecided=is_undecided and not options,

@@ -6,13 +6,12 @@ from collections.abc import Iterable, Sequence
 from functools import cache
 from pathlib import Path
 
-from mi_fast.benchmark.registry import DATA_FORMAT_VERSION, MANIFEST
 from mi_fast.data.formats import stem_of, suffix_of
 from mi_fast.runtime.console import say
 from mi_fast.runtime.errors import UserError, counted
 from mi_fast.runtime.files import check_format, read_json
+from mi_fast.schema.splits import DATA_FORMAT_VERSION, MANIFEST, SPLITS
 
-SPLITS = ("train", "valid", "test", "text_train", "text_test")
 UPSTREAM_FOLDERS = ("training_data", "testing_data")  # MultiInstruct's own layout: a folder for each task in these.
 _SPLIT_OF_WORD = {
     "train": "train",

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from mi_fast.data.rows import Row
 from mi_fast.runtime.errors import brief, brief_list, counted
+from mi_fast.schema.rows import Row
 
 _MAX_LABELS = 10_000  # More different targets than this are no labels.
 _LABELS_SHOWN = 3
@@ -16,7 +16,8 @@ _LABEL_CHARS = 24
 
 
 def _digest(row: Row) -> int:
-    content = repr((row.templates, row.image, row.fields, sorted(map(repr, row.options)), row.target))
+    image = row.image.name if row.image else None
+    content = repr((row.templates, image, row.fields, sorted(map(repr, row.options)), row.target))
     return int.from_bytes(hashlib.blake2b(content.encode(), digest_size=8).digest())
 
 

@@ -7,11 +7,12 @@ import numpy as np
 
 from mi_fast.data.dataset import Dataset
 from mi_fast.data.pictures import ImageError, open_picture, verify_picture
-from mi_fast.data.rows import ImageKey, Row
-from mi_fast.models.ofa.tokens.boxes import Size, check_inside
 from mi_fast.models.ofa.tokens.codec import Codec
 from mi_fast.runtime.console import say
 from mi_fast.runtime.errors import UnusableRow, UserError, counted, located
+from mi_fast.schema.geometry import Size, check_inside
+from mi_fast.schema.images import ImageSource
+from mi_fast.schema.rows import Row
 
 MAX_SKIPPED_SHARE = 0.01
 NO_PICTURE = (1, 1)  # The size that a row without a picture is encoded for.
@@ -35,7 +36,7 @@ def check_ahead(rows: Iterable[Row], codec: Codec) -> None:
     for row in rows:
         checked += 1
         try:
-            encode_fully(row, codec, open_picture(row.image, row.upright).size if row.image else NO_PICTURE)
+            encode_fully(row, codec, open_picture(row.image).size if row.image else NO_PICTURE)
         except ImageError:
             continue  # Training counts these itself, with those that fail only when they are decoded.
         except UnusableRow as error:
@@ -44,8 +45,8 @@ def check_ahead(rows: Iterable[Row], codec: Codec) -> None:
         raise UserError(f"{unusable[0]} ({len(unusable):,} of {checked:,} rows are so; `mi-fast check` lists them)")
 
 
-def _verified_size(key: ImageKey) -> Size:
-    picture = open_picture(*key)
+def _verified_size(key: ImageSource) -> Size:
+    picture = open_picture(key)
     verify_picture(picture)
     return picture.size
 
@@ -59,7 +60,7 @@ def without_unusable(dataset: Dataset, rows: np.ndarray) -> np.ndarray:
         row = dataset[index]
         try:
             with located(row.place):
-                size = size_of(row.image_key) if row.image_key else NO_PICTURE
+                size = size_of(row.image) if row.image else NO_PICTURE
                 for value in (*row.fields.values(), *row.options, *row.references):
                     for box in value.boxes:
                         check_inside(box, size)

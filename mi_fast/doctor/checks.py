@@ -18,6 +18,7 @@ import torch
 from PIL import Image
 
 from mi_fast.data.decoders import DaliDecoder, PillowDecoder, choose_decoder
+from mi_fast.data.image_sources.file import ImageFile
 from mi_fast.data.pictures import open_picture
 from mi_fast.kernels import backend
 from mi_fast.models.ofa.checkpoints.folder import WEIGHTS_FILE
@@ -99,7 +100,8 @@ def image_decoder(device: torch.device) -> Iterator[Finding]:
     yield Finding("image decoder", "note" if device.type == "cuda" and kind is PillowDecoder else "ok", reason)
     if kind is DaliDecoder:
         with tempfile.TemporaryDirectory() as folder:
-            pictures = [open_picture(str(_write_picture(Path(folder, name), 0))) for name in ("a.jpg", "b.png")]
+            paths = [_write_picture(Path(folder, name), 0) for name in ("a.jpg", "b.png")]
+            pictures = [open_picture(ImageFile(str(path))) for path in paths]
         fix = "set decoder=pillow, or install the DALI build that matches the CUDA driver"
         try:
             dali, pillow = (

@@ -16,7 +16,6 @@ from mi_fast.data.dataset import Dataset
 from mi_fast.data.drawings import is_drawing, to_png
 from mi_fast.data.fingerprints import input_files
 from mi_fast.data.pictures import decode_picture, open_picture
-from mi_fast.data.rows import Row
 from mi_fast.evaluation.descriptions import Description, describe_data, describe_predictor, differences
 from mi_fast.evaluation.evaluate import every_instruction, written_prompt
 from mi_fast.evaluation.files import ANALYSIS_FORMAT_VERSION, ATTENTION_FILE, HEAT_MAPS_FOLDER, heat_map_file
@@ -31,6 +30,7 @@ from mi_fast.runtime.errors import UserError
 from mi_fast.runtime.files import atomic, read_json_object, replacing_last, sole_user
 from mi_fast.runtime.outputs import Guard, check_all_ours
 from mi_fast.runtime.ranks import Ranks
+from mi_fast.schema.rows import Row
 
 _HEAT_MAP_NAME = re.compile(r"\d+(-layers)?\.png")
 _ROUNDING = 1e-4
@@ -111,7 +111,7 @@ def _draw_examples(predictor: Predictor, rows: Sequence[Row], folder: Path) -> l
     folder.mkdir()
     for number, (row, weights, _) in enumerate(_measured(predictor, (_request(row, 1) for row in rows))):
         assert row.image is not None
-        picture = decode_picture(open_picture(row.image, row.upright))
+        picture = decode_picture(open_picture(row.image))
         layers = weights.mean(1).reshape(-1, grid, grid)
         (folder / heat_map_file(folder, number).name).write_bytes(to_png(overlay(picture, layers.mean(0))))
         draw_layers(picture, layers, folder / heat_map_file(folder, number, by_layer=True).name)

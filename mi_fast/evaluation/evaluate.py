@@ -14,9 +14,7 @@ import numpy as np
 from mi_fast.benchmark.registry import TASKS, is_paper_text_task, is_text_task
 from mi_fast.data.dataset import Dataset
 from mi_fast.data.fingerprints import input_files, picture_digests
-from mi_fast.data.formats import Record
 from mi_fast.data.pictures import check_exists, say_damaged
-from mi_fast.data.rows import Row
 from mi_fast.data.sampling import capped
 from mi_fast.evaluation.descriptions import Description, describe_data, describe_predictor
 from mi_fast.evaluation.folder import EvaluationFolder
@@ -32,6 +30,7 @@ from mi_fast.runtime.files import sole_user
 from mi_fast.runtime.nodes import require_shared_folder
 from mi_fast.runtime.outputs import Guard
 from mi_fast.runtime.ranks import Ranks
+from mi_fast.schema.rows import Record, Row
 from mi_fast.schema.values import Value
 
 PAPER_TEXT_TASKS = "paper-text"
@@ -194,8 +193,8 @@ def _row_facts(row: Row) -> Record:
     if row.options:
         facts["options"] = [option.to_json() for option in row.options]
     if row.image:
-        facts["image"] = str(Path(row.image).absolute())
-        if not row.upright:
+        facts["image"] = row.image.to_json()
+        if not row.image.upright:
             facts["orientation"] = "stored"
     return facts
 

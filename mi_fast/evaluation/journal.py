@@ -8,8 +8,8 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from mi_fast.data.formats import Record
 from mi_fast.runtime.files import naming, write_lines
+from mi_fast.schema.rows import Record
 
 PART_SUFFIX = ".part"
 

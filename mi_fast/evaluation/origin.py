@@ -4,9 +4,9 @@ from pathlib import Path
 from typing import Literal
 
 from mi_fast.data.dataset import Dataset
-from mi_fast.data.splits import MANIFEST
 from mi_fast.runtime.errors import UserError
 from mi_fast.runtime.files import has_checksum, read_json
+from mi_fast.schema.splits import MANIFEST
 
 Origin = Literal["datasets", "generated", "unknown"]
 
@@ -29,7 +29,8 @@ def _is_as_built(path: Path) -> bool:
 def data_origin(dataset: Dataset) -> Origin:
     """`datasets` if `mi-fast build` wrote every file as it is now, and neither rows nor pictures are the demo's."""
     files = [file.path for file in dataset.files]
-    pictures = [image for rows in dataset.rows_by_task().values() if (image := dataset[int(rows[0])].image)]
+    first_rows = [dataset[int(rows[0])] for rows in dataset.rows_by_task().values()]
+    pictures = [row.image.file for row in first_rows if row.image and row.image.file]
     if any(map(_is_in_a_demo, (*files, *map(Path, pictures)))):
         return "generated"
     return "datasets" if all(map(_is_as_built, files)) else "unknown"

@@ -9,15 +9,14 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from mi_fast.benchmark import upstream
+from mi_fast.benchmark.built_ins import BUILT_INS
 from mi_fast.benchmark.registry import TASKS
 from mi_fast.data.dataset import Dataset
 from mi_fast.data.drawings import write_drawing
 from mi_fast.data.fingerprints import input_files
-from mi_fast.data.formats import Record
 from mi_fast.data.instructions import Instructions
 from mi_fast.data.pictures import say_damaged
-from mi_fast.data.rows import Row, RowParser, decide_empty_lists, say_unused
+from mi_fast.data.rows import RowParser, decide_empty_lists, say_unused
 from mi_fast.evaluation.evaluate import is_cut_off
 from mi_fast.evaluation.journal import Journal
 from mi_fast.models.decoding import Decoding
@@ -26,6 +25,7 @@ from mi_fast.runtime.console import progress, say
 from mi_fast.runtime.errors import UserError, brief, located
 from mi_fast.runtime.files import write_lines
 from mi_fast.runtime.outputs import Guard, ResultLines
+from mi_fast.schema.rows import Dropped, Record, Row
 from mi_fast.schema.values import ImageCodes
 
 DEFAULT_MAX_TOKENS = 512
@@ -98,7 +98,7 @@ def _pictures_folder(output: Path | None) -> Path:
 
 def _pictures_in(rows: Iterable[Row]) -> Iterator[str | None]:
     for row in rows:
-        yield row.image
+        yield row.image.file if row.image else None
         for value in (*row.fields.values(), *row.options, *row.references):
             yield from (part.path for part in value.parts if isinstance(part, ImageCodes))
 
@@ -174,7 +174,7 @@ class Model:
         if isinstance(records, Mapping | str | Path):
             raise UserError("predict takes a list of rows, each a dict")
         parser = RowParser(
-            Instructions(Path(instructions) if instructions else None, saved=self.predictor.instructions),
+            Instructions(BUILT_INS, Path(instructions) if instructions else None, saved=self.predictor.instructions),
             str(image_root) if image_root else None,
             task_names=self.predictor.settings.prompt_mode == "task_name",
             needs_target=False,
@@ -186,8 +186,8 @@ class Model:
                     raise UserError(f"a row is a dict, not {brief(record)}")
                 plain = {key: value.tolist() if hasattr(value, "tolist") else value for key, value in record.items()}
                 try:
-                    plain = upstream.convert(plain) if upstream.is_upstream_row(plain) else plain
-                except upstream.Dropped as reason:
+                    plain = BUILT_INS.convert(plain) if BUILT_INS.is_upstream_row(plain) else plain
+                except Dropped as reason:
                     raise UserError(str(reason)) from None
                 rows.append(parser.parse(plain, f"rows[{index}]", "", "rows"))
         decide_empty_lists(rows)
@@ -214,7 +214,8 @@ class Model:
         parsed = self._parse(rows, image_root, instructions)
         if image_output is None and any(row.output == "image" for row in parsed):
             image_output = tempfile.mkdtemp(prefix="mi-fast-")
-        order = sorted(range(len(parsed)), key=lambda index: parsed[index].image or "")
+        image_names = [row.image.name if row.image else "" for row in parsed]
+        order = sorted(range(len(parsed)), key=image_names.__getitem__)
         guard = Guard(_pictures_in(parsed), overwrite=overwrite)
         results = dict(self._answered(parsed, order, asking, Path(image_output or ""), guard))
         return [results[index] for index in range(len(parsed))]

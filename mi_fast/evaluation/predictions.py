@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 
 from mi_fast.benchmark.registry import TASKS
 from mi_fast.data.box_input import BOX_FORMATS, boxes_in_text, check_corners, check_is_no_bare_list, to_corners
-from mi_fast.data.formats import Record, is_table, records
+from mi_fast.data.formats import is_table, records
 from mi_fast.data.rows import MAX_INSTRUCTIONS, answer_kind, task_of
 from mi_fast.metrics.registry import METRICS, default_metric
 from mi_fast.runtime.errors import UserError, brief, located, misspelling
 from mi_fast.schema.geometry import Box
+from mi_fast.schema.rows import Record
 from mi_fast.schema.values import Value, is_box, parse_value, scalar_text
 
 _MAX_INDEX_DIGITS = 9  # Python refuses to convert a very long number.

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from mi_fast.benchmark.built_ins import BUILT_INS
 from mi_fast.benchmark.registry import TASKS
 from mi_fast.data.dataset import Dataset
 from mi_fast.data.fingerprints import input_files
 from mi_fast.data.instructions import task_name_template
-from mi_fast.data.rows import Row
 from mi_fast.evaluation.descriptions import Description, describe_data, differences
 from mi_fast.evaluation.evaluate import Evaluation, Wordings, every_instruction
 from mi_fast.evaluation.files import ANALYSIS_FORMAT_VERSION, PROBES_FILE
@@ -22,6 +22,7 @@ from mi_fast.runtime.console import print_table, say
 from mi_fast.runtime.files import read_json_object, write_json
 from mi_fast.runtime.outputs import Guard
 from mi_fast.runtime.ranks import Ranks
+from mi_fast.schema.rows import Row
 from mi_fast.schema.templates import OPTIONS, Template
 
 MOST_WORDINGS = 5
@@ -34,7 +35,7 @@ class OtherTasks:
         self._templates: dict[str, Sequence[Template]] = {}
         for task, texts in dataset.parser.instructions.to_save(TASKS).items():
             parsed = [Template.parse(text) for text in texts]
-            self._templates[task] = [task_name_template(task, parsed)] if task_names else parsed
+            self._templates[task] = [task_name_template(BUILT_INS.title(task), parsed)] if task_names else parsed
         self._templates |= {task: dataset[int(rows[0])].templates for task, rows in dataset.rows_by_task().items()}
         self.borrowed = cache(self._borrowed)
 

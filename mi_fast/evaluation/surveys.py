@@ -8,8 +8,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from mi_fast.data.rows import Row
 from mi_fast.metrics.registry import METRICS, default_metric
+from mi_fast.schema.rows import Row
 from mi_fast.schema.values import Value
 
 _ANY_BOXES = "boxes"

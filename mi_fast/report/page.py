@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
+from mi_fast.data.image_sources.file import ImageFile
 from mi_fast.data.pictures import ImageError, decode_picture, open_picture
 from mi_fast.evaluation.files import PREDICTIONS_FILE, heat_map_file
 from mi_fast.metrics.registry import METRICS_VERSION
@@ -52,7 +53,7 @@ class _Thumbnails:
 
     def _make(self, path: str, upright: bool = True) -> Thumbnail | None:
         try:
-            image = decode_picture(open_picture(path, upright))
+            image = decode_picture(open_picture(ImageFile(path, upright=upright)))
         except ImageError:
             return None
         size, encoded = image.size, io.BytesIO()

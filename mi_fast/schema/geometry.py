@@ -3,6 +3,13 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from mi_fast.runtime.errors import UnusableRow
+
+Size = tuple[int, int]  # Width and height in pixels.
+
+# Annotation tools overshoot an edge by a little. More than this means another frame or another picture.
+_OVERSHOOT_FRACTION, _OVERSHOOT_PX = 0.05, 2
+
 
 class Box(NamedTuple):
     x0: float
@@ -28,3 +35,13 @@ def iou(a: Sequence[float], b: Sequence[float]) -> float:
 def clip(box: Sequence[float], width: float, height: float) -> Box:
     x0, y0, x1, y1 = box
     return Box(min(max(x0, 0), width), min(max(y0, 0), height), min(max(x1, 0), width), min(max(y1, 0), height))
+
+
+def check_inside(box: Box, size: Size) -> None:
+    inside = clip(box, *size)
+    slack = [_OVERSHOOT_PX + _OVERSHOOT_FRACTION * side for side in size * 2]
+    if not area(inside) or any(abs(given - kept) > most for given, kept, most in zip(box, inside, slack)):
+        raise UnusableRow(
+            f"the box {list(box)} lies outside the {size[0]} x {size[1]} picture; boxes are pixels of the picture "
+            'after EXIF rotation, unless the row says "orientation": "stored"'
+        )

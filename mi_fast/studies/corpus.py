@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mi_fast.benchmark.built_ins import BUILT_INS
 from mi_fast.benchmark.registry import TASKS, is_paper_text_task
 from mi_fast.data.dataset import Dataset, open_dataset
 from mi_fast.data.fingerprints import picture_digests, pictures_fingerprint, rows_fingerprint
@@ -126,7 +127,9 @@ class Corpus:
     @cached_property
     def held_out(self) -> TestData:
         config, files = self._config, files_for(self.data, ["test", "text_test"])
-        dataset = open_dataset(self.data, files, config.instructions, config.image_root, self.saved)
+        dataset = open_dataset(
+            self.data, files, config.instructions, config.image_root, self.saved, built_ins=BUILT_INS
+        )
         names = list(dataset.rows_by_task())
         for _ in dataset:  # A bad row must not wait until the first run has trained.
             pass

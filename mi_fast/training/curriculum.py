@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from mi_fast.benchmark.built_ins import BUILT_INS
 from mi_fast.benchmark.registry import TASKS, is_text_task
 from mi_fast.data.dataset import Dataset, open_dataset
 from mi_fast.data.pictures import ImageError, check_exists
@@ -19,6 +20,7 @@ from mi_fast.data.usable import MAX_SKIPPED_SHARE, without_unusable
 from mi_fast.evaluation.evaluate import Evaluation
 from mi_fast.runtime.console import print_table, say
 from mi_fast.runtime.errors import UserError, brief, suggestion
+from mi_fast.schema.images import ImageSource
 from mi_fast.training.config import TrainConfig
 from mi_fast.training.first_release import splits_as_first_released
 from mi_fast.training.row_choice import RowChoice, hold_out
@@ -56,7 +58,7 @@ def _check_known(key: str, names: Sequence[str], known: Sequence[str]) -> None:
             raise UserError(f"{key}: the training data has no {brief(name)}{suggestion(name, known)}")
 
 
-def _why_missing(image: str) -> str | None:
+def _why_missing(image: ImageSource) -> str | None:
     try:
         check_exists(image)
     except ImageError as error:
@@ -119,6 +121,7 @@ class Curriculum:
             saved=self._saved,
             task_names=self._task_names,
             shards_apart=self._first_release is not None,
+            built_ins=BUILT_INS,
         )
 
     def _text_files(self, data: Path) -> list[Path]:

@@ -111,7 +111,7 @@ def _dali_passes(decoder: PillowDecoder, curriculum: Curriculum) -> bool:
     if not isinstance(decoder, DaliDecoder):
         return False
     indices = [index for rows in curriculum.rows_by_task.values() for index in spread(rows, _ROWS_PER_TASK)]
-    keys = dict.fromkeys(key for index in indices if (key := curriculum.dataset[index].image_key))
+    keys = dict.fromkeys(key for index in indices if (key := curriculum.dataset[index].image))
     opened = decoder.open(list(keys)[:_PICTURES_CHECKED])
     decoder.decode([picture for picture in opened if not isinstance(picture, ImageError)])
     return not decoder.is_replaced

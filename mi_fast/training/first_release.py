@@ -3,9 +3,10 @@
 from pathlib import Path
 
 from mi_fast.data.formats import stem_of
-from mi_fast.data.splits import SPLITS, UPSTREAM_FOLDERS, Splits, find_splits, row_files
+from mi_fast.data.splits import UPSTREAM_FOLDERS, Splits, find_splits, row_files
 from mi_fast.runtime.console import say
 from mi_fast.runtime.errors import UserError
+from mi_fast.schema.splits import SPLITS
 
 _OTHER_NAMES = {"val": "valid", "validation": "valid", "dev": "valid"}
 

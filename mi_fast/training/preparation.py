@@ -121,7 +121,7 @@ def _forecasts(loader: Loader, curriculum: Curriculum, share: int) -> Iterator[F
 def calibrate(model: OFA, loader: Loader, curriculum: Curriculum) -> None:
     """New weights get their BatchNorm statistics from the same few pictures on every rank."""
     rows = (curriculum.dataset[index] for index in _sample(curriculum, 8 * _CALIBRATION_ROWS))
-    keys = list(dict.fromkeys(row.image_key for row in rows if row.image_key))
+    keys = list(dict.fromkeys(row.image for row in rows if row.image))
     opened = loader.decoder.open(keys[:: max(len(keys) // _CALIBRATION_ROWS, 1)][:_CALIBRATION_ROWS])
     pixels, _ = loader.decoder.decode([picture for picture in opened if not isinstance(picture, ImageError)])
     # Noise keeps the variances away from 0, however few or plain the pictures are.

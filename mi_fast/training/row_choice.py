@@ -9,17 +9,17 @@ import msgspec
 import numpy as np
 
 from mi_fast.data.dataset import Dataset
-from mi_fast.data.fingerprints import file_digests
-from mi_fast.data.rows import Row
+from mi_fast.data.fingerprints import image_digests
 from mi_fast.data.sampling import held_out
 from mi_fast.runtime.errors import UserError
 from mi_fast.runtime.files import check_format, read_json, write_json
+from mi_fast.schema.images import UNREADABLE
+from mi_fast.schema.rows import Row
 from mi_fast.training.config import TrainConfig
 
 FORMAT_VERSION = 1
 ROW_CHOICE_FILE = "rows.json"
 _RUN_FILE = "run.json"
-_UNREADABLE = 0  # The digest of a picture that is not there.
 _KEYS_THAT_CHOOSE_ROWS = ("seed", "mixture", "tasks", "exclude_tasks", "groups", "clusters")
 _WAY_ON = "choose another output, or go on with valid_fraction=0 and rows of their own in valid_data"
 
@@ -70,10 +70,9 @@ def _question_key(row: Row) -> int:
 
 def content_keys(dataset: Dataset, rows: np.ndarray) -> np.ndarray:
     """A number that rows share if they have one picture, under any name; or no picture and one question."""
-    paths = list(dataset.image_paths(rows))
-    distinct = [path for path in dict.fromkeys(paths) if path]
-    digests = dict(zip(distinct, file_digests(distinct).tolist()))
-    keys = [digests[path] if path else _question_key(dataset[index]) for index, path in zip(rows.tolist(), paths)]
+    images = list(dataset.images(rows))
+    digests = image_digests(image for image in images if image)
+    keys = [digests[image] if image else _question_key(dataset[index]) for index, image in zip(rows.tolist(), images)]
     return np.array(keys, np.uint64)
 
 
@@ -88,14 +87,14 @@ def hold_out(
         )
     keys = content_keys(dataset, rows)
     if earlier is None:
-        readable = keys[keys != _UNREADABLE]
+        readable = keys[keys != UNREADABLE]
         chosen = np.unique(readable[held_out(readable, config.valid_fraction, config.seed)])
         return np.isin(keys, chosen), chosen.tolist()
 
     if earlier.first_release == _basis(config.model_dump(mode="json"), dataset.fingerprint):
         # Version 0.1 went by how a path is spelt. It goes on so, but only pictures that it never trained on are kept.
         is_held = held_out(dataset.image_keys(rows), config.valid_fraction, config.seed)
-        chosen = np.setdiff1d(keys[is_held & (keys != _UNREADABLE)], keys[~is_held])
+        chosen = np.setdiff1d(keys[is_held & (keys != UNREADABLE)], keys[~is_held])
         return np.isin(keys, chosen) if config.allow_changes else is_held, chosen.tolist()
     if earlier.held_out is None:
         raise UserError(

@@ -3,8 +3,9 @@ import json
 import pytest
 
 from mi_fast.benchmark.registry import TASKS
-from mi_fast.benchmark.upstream import Dropped, convert, is_upstream_row
+from mi_fast.benchmark.upstream import convert, is_upstream_row
 from mi_fast.runtime.errors import UserError
+from mi_fast.schema.rows import Dropped
 from tests.benchmark.invariants import check_fields
 
 A, B, C, FAR = [0, 0, 10, 10], [5, 0, 25, 10], [0, 5, 10, 30], [50, 50, 60, 60]

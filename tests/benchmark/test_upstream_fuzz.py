@@ -3,11 +3,13 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
+from mi_fast.benchmark.built_ins import BUILT_INS
 from mi_fast.benchmark.registry import TASKS
-from mi_fast.benchmark.upstream import Dropped, convert
+from mi_fast.benchmark.upstream import convert
 from mi_fast.data.instructions import Instructions
 from mi_fast.data.rows import RowParser
 from mi_fast.runtime.errors import UserError
+from mi_fast.schema.rows import Dropped
 
 BOXES = ["2 3 40 50", "2 3 40 50.5", "30 30 90 90", "9 9 9 9", "-5 2 1e2 30"]
 WORDS = [
@@ -58,7 +60,7 @@ def test_any_stored_row_converts_to_one_that_parses_or_gives_a_reason(record):
         assert str(reason)
         return
     try:
-        parsed = RowParser(Instructions()).parse(row, "here", "", "")
+        parsed = RowParser(Instructions(BUILT_INS)).parse(row, "here", "", "")
     except UserError as error:
         assert "looks like fractions" in str(error) or "is text; write a box" in str(error)
     else:

@@ -6,6 +6,7 @@ import pytest
 from PIL import Image
 
 from mi_fast.data import picture_survey
+from mi_fast.data.image_sources.file import ImageFile
 from mi_fast.runtime.errors import UserError
 from tests.support import run_cli, write_jsonl
 
@@ -86,10 +87,10 @@ def test_few_threads_ever_hold_a_large_picture(tmp_path, monkeypatch):
     threads = set()
     monkeypatch.setattr("os.cpu_count", lambda: 64)
     monkeypatch.setattr(picture_survey, "verify_picture", lambda picture: threads.add(threading.get_ident()))
-    keys = [(str(tmp_path / f"{index}.png"), True) for index in range(24)]
-    Image.new("1", (8000, 6000)).save(keys[0][0])
-    for path, _ in keys[1:]:
-        (tmp_path / path).hardlink_to(keys[0][0])
+    keys = [ImageFile(str(tmp_path / f"{index}.png")) for index in range(24)]
+    Image.new("1", (8000, 6000)).save(keys[0].path)
+    for key in keys[1:]:
+        (tmp_path / key.path).hardlink_to(keys[0].path)
     with picture_survey.PictureSurvey() as survey:
         survey.add(keys)
         assert {survey.size(key) for key in keys} == {(8000, 6000)}

@@ -9,6 +9,7 @@ import torch
 from PIL import Image, ImageOps, PngImagePlugin
 
 from mi_fast.data.decoders import DaliDecoder, PillowDecoder, choose_decoder
+from mi_fast.data.image_sources.file import ImageFile
 from mi_fast.data.pictures import ImageError, decode_picture, open_picture, verify_picture
 from mi_fast.runtime.errors import UserError
 
@@ -21,7 +22,7 @@ def decoded(kind, paths, device=CPU, side=48, upright=True):
     if kind is DaliDecoder:
         pytest.importorskip("nvidia.dali")
     decoder = kind(side, device)
-    pictures = decoder.open([(str(path), upright) for path in paths])
+    pictures = decoder.open([ImageFile(str(path), upright=upright) for path in paths])
     pixels, faults = decoder.decode(pictures)
     return pixels.cpu().float(), faults, pictures
 
@@ -142,13 +143,13 @@ def test_a_damaged_file_fails_alone(kind, device, tmp_path):
 def test_a_picture_past_the_limit_is_refused_before_it_is_decoded(tmp_path):
     Image.new("1", (12_000, 11_000)).save(tmp_path / "huge.png")
     with pytest.raises(ImageError, match="12000 x 11000 pixels, and the limit is 120 million"):
-        open_picture(str(tmp_path / "huge.png"))
+        open_picture(ImageFile(str(tmp_path / "huge.png")))
 
 
 def test_deep_values_of_unknown_range_are_refused(tmp_path):
     Image.new("F", (2, 2), 300.0).save(tmp_path / "depth.tif")
     with pytest.raises(ImageError, match="brightness is unknown"):
-        decode_picture(open_picture(str(tmp_path / "depth.tif")))
+        decode_picture(open_picture(ImageFile(str(tmp_path / "depth.tif"))))
 
 
 def test_a_gpu_without_dali_says_so(monkeypatch):
@@ -160,7 +161,7 @@ def test_a_gpu_without_dali_says_so(monkeypatch):
 
 
 def read(path):
-    picture = open_picture(str(path))
+    picture = open_picture(ImageFile(str(path)))
     return np.asarray(decode_picture(picture)).astype(int), picture.is_damaged
 
 
@@ -210,7 +211,7 @@ def test_a_file_that_breaks_off_shows_its_top_and_counts_as_damaged(suffix, tmp_
     (wanted, whole_is_damaged), (pixels, is_damaged) = read(whole), read(cut)
     assert (whole_is_damaged, is_damaged) == (False, True)
     assert np.array_equal(pixels[:40], wanted[:40])
-    picture = open_picture(str(cut))
+    picture = open_picture(ImageFile(str(cut)))
     verify_picture(picture)
     assert picture.is_damaged
 
@@ -228,4 +229,4 @@ def test_a_file_that_breaks_off_shows_its_top_and_counts_as_damaged(suffix, tmp_
 def test_a_file_that_is_no_picture_is_named_for_what_it_is(content, cause, tmp_path):
     (tmp_path / "a.jpg").write_bytes(content)
     with pytest.raises(ImageError, match=f"a.jpg: {cause}"):
-        open_picture(str(tmp_path / "a.jpg"))
+        open_picture(ImageFile(str(tmp_path / "a.jpg")))

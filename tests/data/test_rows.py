@@ -14,6 +14,7 @@ import pyarrow
 import pyarrow.parquet
 import pytest
 
+from mi_fast.benchmark.built_ins import BUILT_INS
 from mi_fast.data.dataset import open_dataset
 from mi_fast.data.formats import MAX_LINE_BYTES
 from mi_fast.data.instructions import Instructions
@@ -84,7 +85,7 @@ VARIANTS = {
 
 
 def rows_of(path, **options):
-    return list(open_dataset(path, files_for(path, ["train"]), **options))
+    return list(open_dataset(path, files_for(path, ["train"]), built_ins=BUILT_INS, **options))
 
 
 def meaning(row):
@@ -100,7 +101,7 @@ def write(path, content):
 def test_each_way_of_saving_gives_the_same_rows(name, tmp_path):
     clean = rows_of(write(tmp_path / "clean.jsonl", JSONL))
     assert clean[0].fields["text"].text == "café; 007"
-    assert clean[0].image == f"{tmp_path}/img/a.png"
+    assert clean[0].image.name == f"{tmp_path}/img/a.png"
     assert list(map(meaning, rows_of(write(tmp_path / name, VARIANTS[name])))) == list(map(meaning, clean))
 
 
@@ -243,7 +244,7 @@ def test_the_nearest_wording_wins(tmp_path):
 
 def test_a_file_that_changes_under_a_run_is_noticed(tmp_path):
     path = write(tmp_path / "rows.jsonl", JSONL)
-    dataset = open_dataset(path, [path])
+    dataset = open_dataset(path, [path], built_ins=BUILT_INS)
     os.utime(write(path, JSONL.replace("true", "TRUE")), ns=(0, 0))
     with pytest.raises(UserError, match=r"rows\.jsonl:1: the file changed"):
         dataset[0]
@@ -298,7 +299,7 @@ def test_text_that_only_resembles_a_picture_or_a_box_stays_text(fields, tmp_path
 def test_an_empty_list_is_of_its_tasks_kind(others, own, output, metric, tmp_path):
     row = {"instruction": "Tags?", "image": "a.png", "target": []}
     records = [row | own, row, row | {"target": others}]
-    in_memory = [RowParser(Instructions()).parse(record, "here", "", "rows") for record in records]
+    in_memory = [RowParser(Instructions(BUILT_INS)).parse(record, "here", "", "rows") for record in records]
     decide_empty_lists(in_memory)
     for rows in (rows_of(write_jsonl(tmp_path / "rows.jsonl", records)), in_memory):
         assert (rows[0].output, rows[0].metric) == (output, metric)

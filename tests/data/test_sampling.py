@@ -8,6 +8,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from mi_fast.benchmark.built_ins import BUILT_INS
 from mi_fast.data.dataset import open_dataset
 from mi_fast.data.decoders import PillowDecoder
 from mi_fast.data.sampling import Mixture, balanced_shares, capped, shuffled
@@ -50,7 +51,7 @@ def test_ranks_get_equal_work():
 
 @pytest.fixture
 def loader(squares, tuned):
-    bundle, dataset = read_model(str(tuned)), open_dataset(squares, [squares / "train.jsonl"])
+    bundle, dataset = read_model(str(tuned)), open_dataset(squares, [squares / "train.jsonl"], built_ins=BUILT_INS)
     return Loader(dataset, Codec(bundle.vocabulary, bundle.bin_grid), PillowDecoder(32, torch.device("cpu")), 2, 0, 24)
 
 

@@ -2,6 +2,7 @@
 
 import pytest
 
+from mi_fast.benchmark.built_ins import BUILT_INS
 from mi_fast.data.dataset import open_dataset
 from mi_fast.data.splits import files_for, find_splits, splits_named
 from mi_fast.runtime.errors import UserError
@@ -80,4 +81,4 @@ def test_deeper_files_are_mentioned(tmp_path, capsys):
 
 def test_the_shards_of_a_file_are_one_task(tmp_path):
     splits_of(tmp_path, "test-00000-of-00002.jsonl", "test-00001-of-00002.jsonl")
-    assert open_dataset(tmp_path, files_for(tmp_path, ["test"])).task_names == ["test"]
+    assert open_dataset(tmp_path, files_for(tmp_path, ["test"]), built_ins=BUILT_INS).task_names == ["test"]

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from mi_fast.benchmark.built_ins import BUILT_INS
 from mi_fast.benchmark.registry import TASKS
 from mi_fast.data.dataset import open_dataset
 from mi_fast.evaluation.probes import OptionOrders, OtherTasks
@@ -15,7 +16,7 @@ from tests.support import read_jsonl, run_cli, write_jsonl
 def dataset_of(folder, rows, **keys):
     Image.new("RGB", (8, 8)).save(folder / "a.png")
     path = write_jsonl(folder / "rows.jsonl", rows)
-    return open_dataset(path, [path], **keys)
+    return open_dataset(path, [path], built_ins=BUILT_INS, **keys)
 
 
 def probe(capsys, model, data, output):

@@ -7,6 +7,7 @@ import tracemalloc
 
 import pytest
 
+from mi_fast.benchmark.built_ins import BUILT_INS
 from mi_fast.benchmark.registry import TASKS
 from mi_fast.data.dataset import open_dataset
 from mi_fast.data.splits import files_for
@@ -93,7 +94,7 @@ def test_no_bar_stands_for_a_rounding_error(write_evaluation):
 
 def test_only_unchanged_builds_outside_a_demo_count_as_the_datasets(tmp_path):
     def origin(data):
-        return data_origin(open_dataset(data, files_for(data, ["test"])))
+        return data_origin(open_dataset(data, files_for(data, ["test"]), built_ins=BUILT_INS))
 
     data = make_demo_data(tmp_path / "demo", scenes=20)
     assert origin(data) == "generated"

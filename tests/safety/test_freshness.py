@@ -7,6 +7,7 @@ import shutil
 import pytest
 
 from mi_fast.benchmark import output as build_output
+from mi_fast.benchmark.built_ins import BUILT_INS
 from mi_fast.data import fingerprints
 from mi_fast.data.dataset import open_dataset
 from mi_fast.demo.data import make_demo_data
@@ -115,7 +116,7 @@ def test_a_study_notices_changed_pictures_and_keeps_its_earlier_results(tuned, d
 
 def test_a_picture_among_the_options_counts_too(tmp_path):
     rows = write_jsonl(tmp_path / "rows.jsonl", [{"instruction": "?", "options": [{"image": "a"}, {"image": "b"}]}])
-    dataset = open_dataset(rows, [rows], needs_target=False)
+    dataset = open_dataset(rows, [rows], needs_target=False, built_ins=BUILT_INS)
     digests = []
     for first, second in ("xy", "xz", "zx"):
         (tmp_path / "a").write_text(first)

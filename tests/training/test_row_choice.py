@@ -6,6 +6,7 @@ import shutil
 import numpy as np
 import pytest
 
+from mi_fast.benchmark.built_ins import BUILT_INS
 from mi_fast.data.dataset import open_dataset
 from mi_fast.data.sampling import held_out
 from mi_fast.runtime.errors import UserError
@@ -57,7 +58,7 @@ def as_first_released(run, data, files):
     """The choice of a run that has only the run.json of version 0.1."""
     settings = TrainConfig(valid_fraction=0.25).model_dump(mode="json")
     run.mkdir()
-    content = {"data": open_dataset(data, files).fingerprint}
+    content = {"data": open_dataset(data, files, built_ins=BUILT_INS).fingerprint}
     (run / "run.json").write_text(json.dumps({"settings": settings, "content": content}))
     return read_row_choice(run)
 
@@ -68,7 +69,7 @@ def test_a_run_of_the_first_release_keeps_its_files_and_its_rows(tmp_path, capsy
     file = write_jsonl(data / "train.jsonl", rows[:24])
     write_jsonl(data / "train_2.jsonl", rows[24:])
     earlier = as_first_released(run, data, [file])
-    is_held = held_out(open_dataset(data, [file]).image_keys(np.arange(24)), 0.25, seed=0)
+    is_held = held_out(open_dataset(data, [file], built_ins=BUILT_INS).image_keys(np.arange(24)), 0.25, seed=0)
     held_then = {row["id"] for row, mark in zip(rows, is_held) if mark}
     assert held_then == {"r5", "r9", "r10", "r11", "r14"}, "what version 0.1 held out"
 

@@ -8,13 +8,8 @@ from mi_fast.benchmark.readers import (
     vsr,
 )
 from mi_fast.benchmark.records import Statement
-from mi_fast.benchmark.rows import (
-    Dropped,
-    Record,
-    text_options,
-    tidy,
-    whereabouts,
-)
+from mi_fast.benchmark.rows import text_options, tidy, whereabouts
+from mi_fast.schema.rows import Dropped, Record
 
 
 @task("commonsense_VQA", vcr.questions)

@@ -7,12 +7,7 @@ from mi_fast.benchmark.readers import (
     refcoco,
     visual_genome,
 )
-from mi_fast.benchmark.rows import (
-    Dropped,
-    Record,
-    box_options,
-    tidy,
-)
+from mi_fast.benchmark.rows import box_options, tidy
 from mi_fast.benchmark.tasks.marks import (
     Objects,
     Regions,
@@ -24,6 +19,7 @@ from mi_fast.benchmark.tasks.marks import (
     sentence_count,
     wrong_boxes,
 )
+from mi_fast.schema.rows import Dropped, Record
 
 
 @task("GC", visual_genome.regions, rows_in=len)

@@ -11,13 +11,7 @@ from mi_fast.benchmark.readers import (
     visual_genome,
 )
 from mi_fast.benchmark.records import Mark
-from mi_fast.benchmark.rows import (
-    NO_OBJECT,
-    Record,
-    box_options,
-    text_options,
-    tidy,
-)
+from mi_fast.benchmark.rows import NO_OBJECT, box_options, text_options, tidy
 from mi_fast.benchmark.tasks.marks import (
     Objects,
     Regions,
@@ -33,6 +27,7 @@ from mi_fast.benchmark.tasks.marks import (
     wrong_labels,
 )
 from mi_fast.schema.geometry import Box, intersection
+from mi_fast.schema.rows import Record
 
 _WRONG_REGIONS = 4
 

@@ -8,11 +8,8 @@ from mi_fast.benchmark.readers import (
     vqa,
 )
 from mi_fast.benchmark.records import Question
-from mi_fast.benchmark.rows import (
-    Record,
-    text_key,
-    text_options,
-)
+from mi_fast.benchmark.rows import text_key, text_options
+from mi_fast.schema.rows import Record
 
 _WRONG_CAPTIONS = 4
 

@@ -7,13 +7,8 @@ from mi_fast.benchmark.readers import (
     tdiuc,
     vizwiz,
 )
-from mi_fast.benchmark.rows import (
-    Dropped,
-    Record,
-    contains_phrase,
-    text_options,
-    tidy,
-)
+from mi_fast.benchmark.rows import contains_phrase, text_options, tidy
+from mi_fast.schema.rows import Dropped, Record
 
 _WRONG_ANSWERS = 7
 _QUESTION_TYPES = (

@@ -11,12 +11,9 @@ from mi_fast.benchmark.readers import (
     visual_genome,
 )
 from mi_fast.benchmark.records import Mark, Packed
-from mi_fast.benchmark.rows import (
-    SAME_PLACE_IOU,
-    Dropped,
-    text_key,
-)
+from mi_fast.benchmark.rows import SAME_PLACE_IOU, text_key
 from mi_fast.schema.geometry import Box, iou
+from mi_fast.schema.rows import Dropped
 
 Regions = Packed[visual_genome.Region]
 Objects = list[coco.CocoObject]

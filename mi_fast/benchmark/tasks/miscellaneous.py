@@ -11,17 +11,11 @@ from mi_fast.benchmark.readers import (
     mocheg,
     visdial,
 )
-from mi_fast.benchmark.rows import (
-    Dropped,
-    Record,
-    dialogue_fields,
-    states_verdict,
-    text_options,
-    tidy,
-)
+from mi_fast.benchmark.rows import dialogue_fields, states_verdict, text_options, tidy
 from mi_fast.benchmark.tasks.marks import (
     Writings,
 )
+from mi_fast.schema.rows import Dropped, Record
 
 _SENTENCE_BREAK = re.compile(r"(?<=[.!?])\s+")
 

@@ -9,18 +9,13 @@ from mi_fast.benchmark.derivation import Draw, task
 from mi_fast.benchmark.readers import (
     visual_genome,
 )
-from mi_fast.benchmark.rows import (
-    SAME_BOX_IOU,
-    Dropped,
-    Record,
-    box_options,
-    text_options,
-)
+from mi_fast.benchmark.rows import SAME_BOX_IOU, box_options, text_options
 from mi_fast.benchmark.tasks.marks import (
     Regions,
     shuffled_boxes,
 )
 from mi_fast.schema.geometry import Box, area, intersection, iou
+from mi_fast.schema.rows import Dropped, Record
 
 _WRONG_BOXES = 3
 _MOST_TRIES = 16

@@ -4,14 +4,8 @@ from mi_fast.benchmark.derivation import Draw, task
 from mi_fast.benchmark.readers import (
     wikihow,
 )
-from mi_fast.benchmark.rows import (
-    Dropped,
-    Record,
-    next_step_fields,
-    text_key,
-    text_options,
-    tidy,
-)
+from mi_fast.benchmark.rows import next_step_fields, text_key, text_options, tidy
+from mi_fast.schema.rows import Dropped, Record
 
 
 def _one_if_followed(step: wikihow.Step) -> int:

@@ -6,14 +6,8 @@ from mi_fast.benchmark.readers import (
     visual_genome,
 )
 from mi_fast.benchmark.records import Mark, Packed
-from mi_fast.benchmark.rows import (
-    Record,
-    located_answer,
-    named_answer,
-    text_key,
-    text_options,
-    tidy,
-)
+from mi_fast.benchmark.rows import located_answer, named_answer, text_key, text_options, tidy
+from mi_fast.schema.rows import Record
 
 Relationships = Packed[visual_genome.Relationship]
 

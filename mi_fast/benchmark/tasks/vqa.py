@@ -13,15 +13,8 @@ from mi_fast.benchmark.readers import (
     vqa,
 )
 from mi_fast.benchmark.records import Question
-from mi_fast.benchmark.rows import (
-    SAME_BOX_IOU,
-    Dropped,
-    Record,
-    answer_fields,
-    box_options,
-    text_options,
-    tidy,
-)
+from mi_fast.benchmark.rows import SAME_BOX_IOU, answer_fields, box_options, text_options, tidy
+from mi_fast.schema.rows import Dropped, Record
 
 
 def _answered(question: Question) -> Record:

@@ -12,17 +12,18 @@ from torch import Tensor
 from mi_fast.data.dataset import Dataset
 from mi_fast.data.decoders import PillowDecoder
 from mi_fast.data.pictures import ImageError, Picture
-from mi_fast.data.rows import ImageKey, Row
 from mi_fast.data.sampling import Mixture, balanced_shares, mix
 from mi_fast.models.ofa.batches.batch import Batch, Recut, to_device
 from mi_fast.models.ofa.batches.cutting import Cutter, MicroBatch
 from mi_fast.models.ofa.batches.packing import Example, Shape, pack_prompts, pack_targets
-from mi_fast.models.ofa.tokens.boxes import Size
 from mi_fast.models.ofa.tokens.codec import Codec
 from mi_fast.models.ofa.tokens.vocabulary import BOS, EOS
 from mi_fast.runtime.devices import explaining_memory
 from mi_fast.runtime.errors import UnusableRow, located
 from mi_fast.runtime.graphs import CAPTURE_LOCK
+from mi_fast.schema.geometry import Size
+from mi_fast.schema.images import ImageSource
+from mi_fast.schema.rows import Row
 
 _BYTES_PER_TOKEN = 4
 _NO_PATCHES = -1  # In place of an image's index.
@@ -35,7 +36,7 @@ class Images:
     """The distinct pictures of some rows, decoded. The last one is the black image."""
 
     def __init__(self, rows: Sequence[Row], decoder: PillowDecoder) -> None:
-        keys = list(dict.fromkeys(row.image_key for row in rows if row.image_key))
+        keys = list(dict.fromkeys(row.image for row in rows if row.image))
         opened = dict(zip(keys, decoder.open(keys)))
         pictures = {key: picture for key, picture in opened.items() if isinstance(picture, Picture)}
         pixels, faults = decoder.decode(list(pictures.values()))
@@ -43,14 +44,14 @@ class Images:
         self.pixels = torch.cat([pixels, black])
         self.black = len(pixels)
 
-        self._found: dict[ImageKey | None, tuple[int, Size] | ImageError] = {None: (self.black, (1, 1))}
+        self._found: dict[ImageSource | None, tuple[int, Size] | ImageError] = {None: (self.black, (1, 1))}
         self._found |= {key: fault for key, fault in opened.items() if isinstance(fault, ImageError)}
         for index, (key, picture) in enumerate(pictures.items()):
             self._found[key] = faults.get(index) or (index, picture.size)
 
     def find(self, row: Row) -> tuple[int, Size]:
         """The index of the row's picture, and its size before resizing."""
-        found = self._found[row.image_key]
+        found = self._found[row.image]
         if isinstance(found, ImageError):
             raise found
         return found
@@ -100,11 +101,11 @@ class Loader:
 
     def preview(self, mixture: Mixture, positions: range) -> list[Example]:
         """The examples at these positions, for their lengths alone: their pictures are numbered and not opened."""
-        numbers: dict[ImageKey | None, int] = {}
+        numbers: dict[ImageSource | None, int] = {}
         examples = []
         for position in positions:
             row = self.dataset[mixture.row(position)]
-            image = numbers.setdefault(row.image_key, len(numbers))
+            image = numbers.setdefault(row.image, len(numbers))
             with suppress(UnusableRow), located(row.place):
                 examples.append(self.example(row, position, image, _ANY_SIZE))
         return examples

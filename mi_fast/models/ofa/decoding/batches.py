@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 
 from mi_fast.data.decoders import PillowDecoder
-from mi_fast.data.rows import ImageKey, Row
 from mi_fast.models.ofa.batches.batch import Prompts, to_device
 from mi_fast.models.ofa.batches.loader import Images
 from mi_fast.models.ofa.batches.packing import Example, Shape, pack_prompts, power_of_two
@@ -17,17 +16,19 @@ from mi_fast.models.ofa.decoding.options import OptionEncoder, OptionSet
 from mi_fast.models.ofa.decoding.requests import Request
 from mi_fast.models.ofa.network.architecture import Settings
 from mi_fast.models.ofa.network.ofa import OFA
-from mi_fast.models.ofa.tokens.boxes import Size
 from mi_fast.models.ofa.tokens.codec import Codec
 from mi_fast.runtime.errors import located
 from mi_fast.runtime.graphs import Graphed
 from mi_fast.runtime.prefetch import prefetched
+from mi_fast.schema.geometry import Size
+from mi_fast.schema.images import ImageSource
+from mi_fast.schema.rows import Row
 
 _PIXELS_PER_RESNET_PASS = {"cuda": 64 * 384**2, "cpu": 2 * 384**2}  # A CPU is fastest while its cache holds them.
 _LEAST_GRAPHED_TEXT = 64
 _BLACK = None  # The key of the picture that a row without one sees.
 
-Features = dict[ImageKey | None, Tensor]
+Features = dict[ImageSource | None, Tensor]
 
 
 class Question(NamedTuple):
@@ -100,7 +101,7 @@ class Batcher:
     def _features(self, group: _Group, known: Features) -> Features:
         """Each row's ResNet features, taken from `known` where they are there."""
         omits = self.settings.missing_image == "omit"
-        slots = {row.image_key: group.images.find(row)[0] for row in group.rows if row.image or not omits}
+        slots = {row.image: group.images.find(row)[0] for row in group.rows if row.image or not omits}
         known = known | self._black_features
         features = {key: known[key] for key in slots if key in known}
         new = [key for key in slots if key not in known]
@@ -116,7 +117,7 @@ class Batcher:
         return features
 
     def _pack(self, questions: list[Question], features: Features) -> EncoderBatch:
-        keys = [question.request.row.image_key for question in questions]
+        keys = [question.request.row.image for question in questions]
         distinct = dict.fromkeys(key for key in keys if key in features)
         slots = {key: slot for slot, key in enumerate(distinct)}
         examples = [Example(question.prompt, slots.get(key, -1)) for question, key in zip(questions, keys)]

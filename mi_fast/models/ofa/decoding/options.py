@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from functools import cached_property, lru_cache
 
 from mi_fast.models.ofa.decoding.tries import HostTrie, Options
-from mi_fast.models.ofa.tokens.boxes import Size
 from mi_fast.models.ofa.tokens.codec import Codec
+from mi_fast.schema.geometry import Size
 from mi_fast.schema.values import Value
 
 _KEPT_LISTS = 16

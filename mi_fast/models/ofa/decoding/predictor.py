@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from mi_fast.benchmark.built_ins import BUILT_INS
 from mi_fast.data.dataset import Dataset, open_dataset
 from mi_fast.data.decoders import DecoderName, make_decoder
 from mi_fast.data.sampling import mix
@@ -173,6 +174,7 @@ class Predictor:
             self.instructions,
             task_names=self.settings.prompt_mode == "task_name",
             needs_target=needs_target,
+            built_ins=BUILT_INS,
         )
 
     def _graph_of(self, function: Callable, count: int) -> Graphed | None:
@@ -289,5 +291,5 @@ def _walks_trie(question: Question, decoding: Decoding) -> bool:
 def _seed(question: Question, seed: int) -> int:
     """From the row's content, so that its place in the file does not matter."""
     row = question.request.row
-    name = (row.image or "").rpartition("/")[2]
+    name = row.image.name.rpartition("/")[2] if row.image else ""
     return mix(seed, zlib.crc32(repr((row.id, name, question.prompt)).encode()))

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mi_fast.data.rows import Row
 from mi_fast.models.ofa.decoding.ranking import best_first
 from mi_fast.models.ofa.decoding.search import Hypothesis
+from mi_fast.schema.rows import Row
 from mi_fast.schema.templates import Template
 from mi_fast.schema.values import Value
 

@@ -6,23 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from mi_fast import _native
-from mi_fast.runtime.errors import UnusableRow, UserError
-from mi_fast.schema.geometry import Box, area, clip
-
-Size = tuple[int, int]
-
-# Annotation tools overshoot an edge by a little. More than this means another frame or another picture.
-_OVERSHOOT_FRACTION, _OVERSHOOT_PX = 0.05, 2
-
-
-def check_inside(box: Box, size: Size) -> None:
-    inside = clip(box, *size)
-    slack = [_OVERSHOOT_PX + _OVERSHOOT_FRACTION * side for side in size * 2]
-    if not area(inside) or any(abs(given - kept) > most for given, kept, most in zip(box, inside, slack)):
-        raise UnusableRow(
-            f"the box {list(box)} lies outside the {size[0]} x {size[1]} picture; boxes are pixels of the picture "
-            'after EXIF rotation, unless the row says "orientation": "stored"'
-        )
+from mi_fast.runtime.errors import UserError
+from mi_fast.schema.geometry import Box, Size
 
 
 @dataclass(frozen=True)

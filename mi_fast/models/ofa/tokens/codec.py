@@ -7,10 +7,10 @@ from itertools import groupby
 
 import numpy as np
 
-from mi_fast.models.ofa.tokens.boxes import BinGrid, Size, check_inside
+from mi_fast.models.ofa.tokens.boxes import BinGrid
 from mi_fast.models.ofa.tokens.vocabulary import BOS, EOS, UNK, Vocabulary
 from mi_fast.runtime.errors import UserError
-from mi_fast.schema.geometry import Box
+from mi_fast.schema.geometry import Box, Size, check_inside
 from mi_fast.schema.templates import OPTIONS, Template
 from mi_fast.schema.values import ImageCodes, Part, Value
 

@@ -10,7 +10,8 @@ import torch
 from PIL import Image
 
 from mi_fast.data.drawings import write_drawing
-from mi_fast.data.formats import Record, records
+from mi_fast.data.formats import records
+from mi_fast.data.image_sources.file import ImageFile
 from mi_fast.data.pictures import open_picture, square_pixels
 from mi_fast.models.ofa.tokens.vqgan import VQGAN
 from mi_fast.runtime.console import progress
@@ -18,6 +19,7 @@ from mi_fast.runtime.devices import local_device
 from mi_fast.runtime.errors import UserError, located
 from mi_fast.runtime.files import write_lines
 from mi_fast.runtime.outputs import Guard, ResultLines
+from mi_fast.schema.rows import Record
 
 _REMEMBERED_FILES = 1 << 14
 _MAX_GRID = 256
@@ -32,7 +34,9 @@ class ImageCoder:
 
     def _encode(self, path: str) -> np.ndarray:
         # One file at a time and in fp32, so that a picture's codes never depend on the others in a batch.
-        pixels = torch.tensor(square_pixels(open_picture(path), self.grid * self.vqgan.code_px), device=self.device)
+        pixels = torch.tensor(
+            square_pixels(open_picture(ImageFile(path)), self.grid * self.vqgan.code_px), device=self.device
+        )
         return self.vqgan.encode(pixels.permute(2, 0, 1)[None] / 127.5 - 1).flatten().cpu().numpy()
 
     def draw(self, codes: np.ndarray) -> Image.Image:
