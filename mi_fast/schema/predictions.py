@@ -1,0 +1,59 @@
+"""One answer to one row under one instruction: as `evaluate` writes it, and as it is read from any model's file."""
+
+from typing import Any, Literal, NamedTuple, NotRequired, TypedDict
+
+from mi_fast.schema.values import Value
+
+
+class RowFacts(TypedDict):
+    """What a line says of its row, whatever the model answered. Values are in their JSON form."""
+
+    task: str
+    references: list[Any]
+    metric: str
+    text_task: NotRequired[bool]
+    options: NotRequired[list[Any]]
+    image: NotRequired[str]
+    orientation: NotRequired[Literal["stored"]]
+
+
+class AnswerFacts(TypedDict):
+    """What a line says of the model's answer."""
+
+    prediction: Any
+    ranked: NotRequired[Any]
+    truncated: NotRequired[bool]
+    decode: str
+
+
+class PredictionLine(RowFacts, AnswerFacts):
+    """A line of an evaluation's predictions.jsonl."""
+
+    id: Any
+    row: int
+    instruction: int
+    prompt: Any
+
+
+class Prediction(NamedTuple):
+    """A line that has been read and checked."""
+
+    place: str  # file:line
+    task: str
+    id: Any
+    row: str  # Tells the task's rows apart, even those with the same id.
+    instruction: int
+    value: Value
+    ranked: Value | None  # The best option by exact ranking.
+    references: tuple[Value, ...]
+    options: tuple[Value, ...]
+    metric: str
+    decode: str
+    prompt: Any  # In its JSON form, since scoring never needs it. None if the line has none.
+    image: str | None
+    upright: bool  # Whether EXIF rotation applies.
+    is_truncated: bool
+    is_text_task: bool  # Whether it is of Natural Instructions.
+    is_from_evaluate: bool  # Then its row was checked, and nothing in it can be a misunderstanding of the format.
+    names_metric: bool
+    names_box_format: bool

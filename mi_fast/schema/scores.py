@@ -1,0 +1,97 @@
+"""What scores.json holds, in its order. Scores run from 0 to 100.
+
+A default stands for what an earlier release did not record, so `msgspec.convert` reads the files of every release.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import msgspec
+
+SCORES_FORMAT_VERSION = 1
+
+Interval = tuple[float, float]  # The 95% bootstrap interval.
+# `datasets` are the benchmark's real rows, and `generated` ones only borrow its task names.
+Origin = Literal["datasets", "generated", "unknown"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class MetricScore:
+    """A task under one metric and one way of decoding. `max`, `mean` and `std` are over its instructions."""
+
+    metric: str
+    decode: str
+    per_instruction: list[float]
+    max: float
+    mean: float
+    std: float | None  # None with one instruction.
+    interval: Interval  # Of the mean.
+
+
+@dataclass(frozen=True, kw_only=True)
+class TaskScore(MetricScore):
+    """A task's headline score, and what else is known of it."""
+
+    rows: int
+    agreement: float | None  # The share of pairs of instructions that give a row the same answer.
+    truncated: int = 0  # Answers that reached the length limit.
+    without_box: int = 0  # Answers in text where a box was asked for.
+    others: list[MetricScore] = field(default_factory=list)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scores:
+    """What follows from a predictions file alone. An overall score is None if no task counts towards it."""
+
+    format_version: int = SCORES_FORMAT_VERSION
+    metrics_version: int = 1
+    aggregate: float | None
+    aggregate_max: float | None
+    sensitivity: float | None
+    text_aggregate: float | None
+    intervals: dict[str, Interval] = field(default_factory=dict)  # By the name of an overall score.
+    text_tasks: list[str] | None = None  # Those of Natural Instructions. The first release went by their names alone.
+    tasks: dict[str, TaskScore]
+
+    @property
+    def overall(self) -> dict[str, float | None]:
+        return {
+            "aggregate": self.aggregate,
+            "aggregate_max": self.aggregate_max,
+            "sensitivity": self.sensitivity,
+            "text_aggregate": self.text_aggregate,
+        }
+
+    def to_json(self) -> dict[str, Any]:
+        return msgspec.to_builtins(self)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataDescription:
+    """The rows that a result was measured on."""
+
+    files: list[str] = field(default_factory=list)
+    image_root: str | None = None
+    origin: Origin = "unknown"
+    fingerprint: str = ""  # Of the whole files.
+    rows: int = 0
+    selection: str = ""  # Of the chosen rows' numbers.
+    content: str = ""  # Of the chosen rows, however their files spell them.
+    pictures: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class InstructionsDescription:
+    sources: list[str] = field(default_factory=list)
+    fingerprint: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class StoredScores(Scores):
+    """An evaluation's scores.json: the scores, and where they came from."""
+
+    model: dict[str, Any] = field(default_factory=dict)  # Each family of models has its own keys.
+    data: DataDescription = DataDescription()
+    instructions: InstructionsDescription = InstructionsDescription()
+    decoding: dict[str, Any] = field(default_factory=dict)
+    predictions_sha256: str = ""
