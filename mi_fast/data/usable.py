@@ -6,8 +6,8 @@ from functools import cache
 import numpy as np
 
 from mi_fast.data.dataset import Dataset
+from mi_fast.data.model_rules import RowEncoder
 from mi_fast.data.pictures import ImageError, open_picture, verify_picture
-from mi_fast.models.ofa.tokens.codec import Codec
 from mi_fast.runtime.console import say
 from mi_fast.runtime.errors import UnusableRow, UserError, counted, located
 from mi_fast.schema.geometry import Size, check_inside
@@ -19,24 +19,24 @@ NO_PICTURE = (1, 1)  # The size that a row without a picture is encoded for.
 _MAX_SHARE_LEFT_OUT = 0.1  # Of validation rows. They are few, so their share of bad ones varies more.
 
 
-def encode_fully(row: Row, codec: Codec, size: Size) -> tuple[int, int]:
+def encode_fully(row: Row, encoder: RowEncoder, size: Size) -> tuple[int, int]:
     """Raises what training on the row would. Returns the longest prompt's length and the target's."""
     with located(row.place):
-        longest = max(len(codec.prompt(template, row.fields, row.options, size)) for template in row.templates)
+        longest = max(len(encoder.prompt(template, row.fields, row.options, size)) for template in row.templates)
         for value in (*row.options, *row.references):
             if value.kind != "text":
-                codec.answer(value, size)
-        return longest, len(codec.target(row.target, size)) if row.target else 0
+                encoder.answer(value, size)
+        return longest, len(encoder.target(row.target, size)) if row.target else 0
 
 
-def check_ahead(rows: Iterable[Row], codec: Codec) -> None:
+def check_ahead(rows: Iterable[Row], encoder: RowEncoder) -> None:
     """Takes a sample of the training rows. Refuses a fault that training cannot skip, or too many that it can."""
     checked = 0
     unusable = []
     for row in rows:
         checked += 1
         try:
-            encode_fully(row, codec, open_picture(row.image).size if row.image else NO_PICTURE)
+            encode_fully(row, encoder, open_picture(row.image).size if row.image else NO_PICTURE)
         except ImageError:
             continue  # Training counts these itself, with those that fail only when they are decoded.
         except UnusableRow as error:

@@ -20,6 +20,7 @@ _NEVER_CUT = ("definition",)  # A Natural Instructions task's definition is its 
 _FIELD_CHARS = 256 * MAX_TEXT_TOKENS
 _FAR_TOO_MANY_CHARS, _FAR_TOO_MANY_TOKENS = 2 * _FIELD_CHARS, 16 * MAX_TEXT_TOKENS
 _SHORT_CHARS = 64
+_MAX_TOKENS_PER_CHAR = 4  # A character has at most four bytes, and a token holds at least one.
 
 Pieces = list[Part | None]  # None ends a run of text, so that BPE merges nothing across it.
 
@@ -145,6 +146,11 @@ class Codec:
         if len(ids) > MAX_TEXT_TOKENS and value.kind != "image":
             raise UserError(f"an option is longer than the limit of {MAX_TEXT_TOKENS:,} tokens")
         return ids
+
+    def check_option(self, value: Value, size: Size) -> None:
+        """Raises what `option` would, without tokenizing a text that is too short to fail."""
+        if value.kind != "text" or len(value.text) * _MAX_TOKENS_PER_CHAR >= MAX_TEXT_TOKENS:
+            self.option(value, size)
 
     def target(self, value: Value, size: Size) -> list[int]:
         """A target that is too long loses its end, `</s>` too: the model must not learn to stop there."""
