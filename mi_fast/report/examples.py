@@ -1,6 +1,7 @@
 """The rows on which a model's answers disagree most, found in one pass over its predictions."""
 
 import heapq
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
@@ -37,48 +38,77 @@ class Example:
     @property
     def boxes(self) -> list[tuple[str, Box]]:
         """Each with its role, in the order of drawing. A reference that is also an option is drawn once."""
-        asked = {box: "prompt" for reply in self.replies if reply.prompt for box in reply.prompt.boxes}
-        given = asked | {box: "reference" for value in self.references for box in value.boxes}
+        given = {}
+        for reply in self.replies:
+            if reply.prompt:
+                given |= dict.fromkeys(reply.prompt.boxes, "prompt")
+        for reference in self.references:
+            given |= dict.fromkeys(reference.boxes, "reference")
         answered = dict.fromkeys(box for reply in self.replies for box in reply.answer.boxes)
-        return [*((role, box) for box, role in given.items()), *(("answer", box) for box in answered)]
+        return [(role, box) for box, role in given.items()] + [("answer", box) for box in answered]
 
     @property
     def rank(self) -> tuple[float, float]:
-        """Least consistent first, then most often wrong."""
-        return 101 if self.agreement is None else self.agreement, fmean(reply.score for reply in self.replies)
+        """Least consistent first, then most often wrong. Rows with one instruction come last."""
+        agreeing = math.inf if self.agreement is None else self.agreement
+        return agreeing, fmean(reply.score for reply in self.replies)
+
+
+class _Candidate(NamedTuple):
+    """Ordered so that a heap drops the most consistent row first, and of equal ones the latest."""
+
+    negated_agreement: float
+    negated_position: int
+    lines: list[Prediction]
 
 
 def _reply(line: Prediction) -> Reply:
-    with located(line.place):
-        prompt = None if line.record.get("prompt") is None else parse_value(line.record["prompt"])
-    return Reply(prompt, line.value, METRICS[line.metric].score(line.value, line.references, line.options))
+    prompt = None
+    if line.record.get("prompt") is not None:
+        with located(line.place):
+            prompt = parse_value(line.record["prompt"])
+    score = METRICS[line.metric].score(line.value, line.references, line.options)
+    return Reply(prompt=prompt, answer=line.value, score=score)
 
 
-def _example(lines: Sequence[Prediction], agreeing: float | None) -> Example:
+def _example(candidate: _Candidate) -> Example:
+    lines = candidate.lines
     first = lines[0]
-    image, upright = first.record.get("image"), first.record.get("orientation") != "stored"
-    replies = [_reply(line) for line in lines]
+    image = first.record.get("image")
     return Example(
-        first.task, str(first.record["id"]), agreeing, image and str(image), upright, first.references, replies
+        task=first.task,
+        id=str(first.record["id"]),
+        agreement=-100 * candidate.negated_agreement if len(lines) > 1 else None,
+        image=str(image) if image else None,
+        upright=first.record.get("orientation") != "stored",
+        references=first.references,
+        replies=[_reply(line) for line in lines],
     )
 
 
 def _rows(path: Path) -> Iterator[list[Prediction]]:
     """`evaluate` writes a row's lines next to each other."""
-    return (list(lines) for _, lines in groupby(read_predictions(path), lambda line: (line.task, line.row)))
+    for _, lines in groupby(read_predictions(path), key=lambda line: (line.task, line.row)):
+        yield list(lines)
+
+
+def _agreement(lines: Sequence[Prediction]) -> float:
+    if len(lines) == 1:
+        return 1
+    return agreement([line.value for line in lines], lines[0].options)
 
 
 def least_consistent(path: Path, tasks: int, count: int = EXAMPLES_PER_MODEL) -> list[Example]:
     """About `count` rows. Each of the file's `tasks` gets an equal share, or one open-ended task would take all."""
-    share = -(-count // max(tasks, 1))
-    heaps: dict[str, list[tuple[float, int, list[Prediction]]]] = {}
-    for number, lines in enumerate(_rows(path)):
-        agreeing = agreement([line.value for line in lines], lines[0].options) if len(lines) > 1 else 1
+    rows_per_task = math.ceil(count / max(tasks, 1))
+    heaps: dict[str, list[_Candidate]] = {}
+    for position, lines in enumerate(_rows(path)):
         heap = heaps.setdefault(lines[0].task, [])
-        (heapq.heappush if len(heap) < share else heapq.heappushpop)(heap, (-agreeing, -number, lines))
-    examples = [
-        _example(lines, -100 * negated if len(lines) > 1 else None)
-        for heap in heaps.values()
-        for negated, _, lines in sorted(heap, reverse=True)
-    ]
+        heapq.heappush(heap, _Candidate(-_agreement(lines), -position, lines))
+        if len(heap) > rows_per_task:
+            heapq.heappop(heap)
+
+    examples = []
+    for heap in heaps.values():
+        examples += [_example(candidate) for candidate in sorted(heap, reverse=True)]
     return sorted(examples, key=lambda example: example.rank)

@@ -8,6 +8,7 @@ from mi_fast.report.results import Comparison
 SOURCE = "Xu, Shen and Huang, ACL 2023"
 _PAPER_TEXT_TASKS = 20
 
+# For each task and metric: the mean and standard deviation over instructions, under each of these strategies.
 _STRATEGIES = ("OFA", "TaskName", "MultiInstruct", "MixedInstruct", "SeqInstruct")
 _MEANS_AND_STDS = {
     ("commonsense_VQA", "rouge_l"): ((14.97, 4.30), (48.99, None), (50.60, 1.12), (49.34, 1.04), (50.07, 1.07)),
@@ -24,7 +25,7 @@ _MEANS_AND_STDS = {
     ("visual_dialog", "rouge_l"): ((28.71, 9.81), (25.18, None), (32.91, 7.59), (38.02, 5.25), (35.10, 6.92)),
     ("medic_disaster_types", "accuracy"): ((9.64, 4.34), (62.65, None), (56.00, 12.96), (64.31, 2.39), (57.89, 9.51)),
 }  # fmt: skip
-# By strategy, then by task and metric: the mean and the standard deviation over instructions.
+# The same by strategy, then by task and metric.
 TASK_SCORES = {
     strategy: {key: figures[column] for key, figures in _MEANS_AND_STDS.items()}
     for column, strategy in enumerate(_STRATEGIES)
@@ -37,39 +38,60 @@ class Overall(NamedTuple):
     text_aggregate: float | None = None
 
 
-_CLUSTER_STEPS = ((37.0, 36.5), (43.0, 23.0), (46.5, 18.0), (47.5, 15.0), (48.0, 14.0), (50.0, 10.27))  # Approximate.
+# After each cluster is added. These are approximate.
+_CLUSTER_NAMES = (*CLUSTERS.values(), "Natural Instructions")
+_CLUSTER_STEPS = (
+    Overall(aggregate=37.0, sensitivity=36.5),
+    Overall(aggregate=43.0, sensitivity=23.0),
+    Overall(aggregate=46.5, sensitivity=18.0),
+    Overall(aggregate=47.5, sensitivity=15.0),
+    Overall(aggregate=48.0, sensitivity=14.0),
+    Overall(aggregate=50.0, sensitivity=10.27),
+)
 _OVERALL = {
-    "OFA": Overall(None, 40.58, 2.25),
-    "MultiInstruct": Overall(None, 13.84, 12.18),
-    "NaturalInstruct": Overall(None, None, 43.61),
-    "MixedInstruct": Overall(None, 10.27, 43.32),
-    "SeqInstruct": Overall(None, 10.45, 30.79),
-    "1 instruction": Overall(42.81, 24.62),
-    "5 instructions": Overall(47.82, 10.45),
-    **{f"+ {name}": Overall(*step) for name, step in zip((*CLUSTERS.values(), "Natural Instructions"), _CLUSTER_STEPS)},
+    "OFA": Overall(sensitivity=40.58, text_aggregate=2.25),
+    "MultiInstruct": Overall(sensitivity=13.84, text_aggregate=12.18),
+    "NaturalInstruct": Overall(text_aggregate=43.61),
+    "MixedInstruct": Overall(sensitivity=10.27, text_aggregate=43.32),
+    "SeqInstruct": Overall(sensitivity=10.45, text_aggregate=30.79),
+    "1 instruction": Overall(aggregate=42.81, sensitivity=24.62),
+    "5 instructions": Overall(aggregate=47.82, sensitivity=10.45),
+    **{f"+ {name}": step for name, step in zip(_CLUSTER_NAMES, _CLUSTER_STEPS)},
 }
 
 
 def names_for(comparison: Comparison) -> list[str]:
     """Whose published figures go beside these results: nobody's, unless all were measured on the real datasets."""
-    if {scores.data.origin for contender in comparison.scored for scores in contender.scores} != {"datasets"}:
+    origins = {scores.data.origin for scores in comparison.all_scores}
+    if origins != {"datasets"}:
         return []
     if comparison.study is None:
         return ["OFA", "MultiInstruct"]
     return [contender.published for contender in comparison.scored if contender.published]
 
 
+def _are_the_papers_multimodal_tasks(tasks: set[str]) -> bool:
+    return tasks == {task for task, _ in _MEANS_AND_STDS}
+
+
+def _are_the_papers_text_tasks(tasks: set[str]) -> bool:
+    return len(tasks) == _PAPER_TEXT_TASKS and all(map(is_paper_text_task, tasks))
+
+
 def overall_for(comparison: Comparison) -> dict[str, Overall]:
     """A mean over tasks is given only where every result is over the same tasks as the paper's."""
-    tasks = [set(scores.tasks) for contender in comparison.scored for scores in contender.scores]
-    nine = {task for task, _ in _MEANS_AND_STDS}
-    text = comparison.text_tasks
-    same_multimodal = all(own - text == nine for own in tasks)
-    same_text = all(len(own & text) == sum(map(is_paper_text_task, own & text)) == _PAPER_TEXT_TASKS for own in tasks)
-    fitting = same_multimodal, same_multimodal, same_text
-    shown = {
-        name: Overall(*(figure if fits else None for figure, fits in zip(_OVERALL[name], fitting)))
-        for name in names_for(comparison)
-        if name in _OVERALL
-    }
-    return {name: overall for name, overall in shown.items() if overall != Overall()}
+    task_sets = [set(scores.tasks) for scores in comparison.all_scores]
+    text_tasks = comparison.text_tasks
+    multimodal_tasks_fit = all(_are_the_papers_multimodal_tasks(tasks - text_tasks) for tasks in task_sets)
+    text_tasks_fit = all(_are_the_papers_text_tasks(tasks & text_tasks) for tasks in task_sets)
+
+    shown = {}
+    for name in names_for(comparison):
+        figures = _OVERALL.get(name, Overall())
+        if not multimodal_tasks_fit:
+            figures = figures._replace(aggregate=None, sensitivity=None)
+        if not text_tasks_fit:
+            figures = figures._replace(text_aggregate=None)
+        if figures != Overall():
+            shown[name] = figures
+    return shown

@@ -1,9 +1,9 @@
 """Finds the results in folders, and groups those that are to be compared."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
@@ -26,17 +26,17 @@ from mi_fast.training.metrics_log import METRICS_FILE, read_metrics
 _RESULT_FILES = (METRICS_FILE, SCORES_FILE, ATTENTION_FILE, PROBES_FILE)
 _SEARCH_DEPTH = 3
 
-Part = TypeVar("Part")
-
 
 def _checked_metrics(run: Path) -> list[dict[str, Any]]:
+    fault = UserError(f"{run / METRICS_FILE}: not as mi_fast writes it: each line holds a step and its numbers")
     try:
         lines = read_metrics(run)
-        if all("step" in line for line in msgspec.convert(lines, list[dict[str, float | None]])):
-            return lines
+        msgspec.convert(lines, list[dict[str, float | None]])  # Only as a check: it would make floats of the steps.
     except (ValueError, msgspec.ValidationError):
-        pass
-    raise UserError(f"{run / METRICS_FILE}: not as mi_fast writes it: each line holds a step and its numbers")
+        raise fault from None
+    if not all("step" in line for line in lines):
+        raise fault
+    return lines
 
 
 @dataclass
@@ -52,10 +52,12 @@ class Result:
     evaluation_folder: Path = Path()
     attention_folder: Path = Path()
 
-    def read(self, folder: Path) -> "Result":
+    def read(self, folder: Path) -> None:
+        """Adds whatever the folder holds."""
         if (folder / METRICS_FILE).is_file():
             self.metrics = _checked_metrics(folder)
-            self.settings = read_yaml(folder / CONFIG_FILE)[0] if (folder / CONFIG_FILE).is_file() else {}
+            if (folder / CONFIG_FILE).is_file():
+                self.settings, _ = read_yaml(folder / CONFIG_FILE)
         if (folder / SCORES_FILE).is_file():
             self.scores = read_document(folder / SCORES_FILE, Scores, scoring.FORMAT_VERSION)
             self.evaluation_folder = folder
@@ -64,7 +66,6 @@ class Result:
             self.attention_folder = folder
         if (folder / PROBES_FILE).is_file():
             self.probes = read_document(folder / PROBES_FILE, Probes, ANALYSIS_FORMAT_VERSION)
-        return self
 
 
 @dataclass
@@ -73,16 +74,17 @@ class Contender:
 
     label: str
     results: list[Result]
-    published: str | None = None
-    point: str | None = None
-    series: str = ""
-
-    def each(self, part: Callable[[Result], Part | None]) -> list[Part]:
-        return [found for result in self.results if (found := part(result)) is not None]
+    published: str | None = None  # Its name among the paper's figures.
+    point: str | None = None  # Its place along the study's axis.
+    series: str = ""  # The line that it is on there.
 
     @property
     def scores(self) -> list[Scores]:
-        return self.each(lambda result: result.scores)
+        return [result.scores for result in self.results if result.scores]
+
+    @property
+    def probes(self) -> list[Probes]:
+        return [result.probes for result in self.results if result.probes]
 
 
 @dataclass
@@ -96,14 +98,34 @@ class Comparison:
         return [contender for contender in self.contenders if contender.scores]
 
     @property
+    def all_results(self) -> list[Result]:
+        return [result for contender in self.contenders for result in contender.results]
+
+    @property
+    def all_scores(self) -> list[Scores]:
+        return [result.scores for result in self.all_results if result.scores]
+
+    @property
+    def seeds(self) -> list[int]:
+        return sorted({result.seed for result in self.all_results if result.seed is not None})
+
+    @property
     def text_tasks(self) -> set[str]:
-        every = (scores for contender in self.contenders for scores in contender.scores)
-        return {task for scores in every for task in scores.tasks if scores.is_text(task)}
+        return {task for scores in self.all_scores for task in scores.tasks if scores.is_text(task)}
 
     @property
     def origins(self) -> set[str]:
-        results = [result for contender in self.contenders for result in contender.results]
-        return {part.data.origin for own in results for part in (own.scores, own.attention, own.probes) if part}
+        """Where the data of all these measurements came from."""
+        origins = set()
+        for result in self.all_results:
+            for measurement in (result.scores, result.attention, result.probes):
+                if measurement:
+                    origins.add(measurement.data.origin)
+        return origins
+
+
+def _is_study(folder: Path) -> bool:
+    return (folder / STUDY_FILE).is_file()
 
 
 def _holds_a_result(folder: Path) -> bool:
@@ -118,40 +140,54 @@ def _read_study(folder: Path) -> Comparison:
     study = read_document(folder / STUDY_FILE, StudyFile, STUDY_FORMAT_VERSION)
     contenders: dict[str, Contender] = {}
     for entry in study.entries:
-        result = Result(entry.seed)
-        for own in (folder / relative for relative in entry.folders):
-            if not _holds_a_result(own):
-                raise UserError(f"{own.resolve()}: its results are gone; run the study again")
-            result.read(own)
-        new = Contender(entry.label, [], entry.published, entry.point, entry.series)
-        contenders.setdefault(entry.label, new).results.append(result)
+        result = Result(seed=entry.seed)
+        for relative in entry.folders:
+            result_folder = folder / relative
+            if not _holds_a_result(result_folder):
+                raise UserError(f"{result_folder.resolve()}: its results are gone; run the study again")
+            result.read(result_folder)
+        if entry.label not in contenders:
+            contenders[entry.label] = Contender(
+                entry.label, results=[], published=entry.published, point=entry.point, series=entry.series
+            )
+        contenders[entry.label].results.append(result)
     return Comparison(study.title, list(contenders.values()), study)
 
 
 def _search(folder: Path, depth: int = _SEARCH_DEPTH) -> Iterator[Path]:
-    """Folders with a study or a result. What lies inside a probe, or beside a study, is only their material."""
-    if (folder / STUDY_FILE).is_file() or _holds_a_result(folder):
+    """Folders with a study or a result, but not those which a study, a probe or a run made for its own use."""
+    if _is_study(folder) or _holds_a_result(folder):
         yield folder
-    if not depth or (folder / STUDY_FILE).is_file() or (folder / PROBES_FILE).is_file():
+    is_probe = (folder / PROBES_FILE).is_file()
+    if depth == 0 or _is_study(folder) or is_probe:
         return
-    inner = [path for path in _subfolders(folder) if not (path.name == "valid" and (folder / METRICS_FILE).is_file())]
-    for path in [path for path in inner if (path / STUDY_FILE).is_file()] or inner:
+    subfolders = _subfolders(folder)
+    is_run = (folder / METRICS_FILE).is_file()
+    if is_run:
+        subfolders = [path for path in subfolders if path.name != "valid"]
+    if any(map(_is_study, subfolders)):  # Then the other folders hold the studies' runs.
+        subfolders = [path for path in subfolders if _is_study(path)]
+    for path in subfolders:
         yield from _search(path, depth - 1)
 
 
-def _short_names(folders: Sequence[Path]) -> list[str]:
-    """The shortest end of each path that no other shares."""
-
-    def shortest(own: tuple[str, ...]) -> str:
-        others = [folder.parts for folder in folders if folder.parts != own]
-        lengths = (n for n in range(1, len(own)) if all(other[-n:] != own[-n:] for other in others))
-        return str(Path(*own[-next(lengths, len(own)) :]))
-
-    return [shortest(folder.parts) for folder in folders]
+def _short_name(folder: Path, among: Sequence[Path]) -> str:
+    """The shortest end of its path that no other folder shares."""
+    others = [other for other in among if other != folder]
+    for length in range(1, len(folder.parts)):
+        end = folder.parts[-length:]
+        if all(other.parts[-length:] != end for other in others):
+            return str(Path(*end))
+    return str(folder)
 
 
 def _read_loose(folders: Sequence[Path]) -> Comparison:
-    contenders = [Contender(name, [Result().read(folder)]) for name, folder in zip(_short_names(folders), folders)]
+    """Results that belong to no study."""
+    contenders = []
+    for folder in folders:
+        result = Result()
+        result.read(folder)
+        contenders.append(Contender(_short_name(folder, among=folders), [result]))
     if not any(contender.scores for contender in contenders):  # Then each run's last validation stands in.
         for contender, folder in zip(contenders, folders):
             if validations := sorted(folder.glob(f"valid/*/{SCORES_FILE}")):
@@ -162,13 +198,16 @@ def _read_loose(folders: Sequence[Path]) -> Comparison:
 
 def find_comparisons(folders: Sequence[Path]) -> list[Comparison]:
     """One for each study, and one for everything else."""
-    found: dict[Path, None] = {}
+    found: list[Path] = []
     for folder in folders:
         if not folder.is_dir():
             raise UserError(f"{folder}: no such folder")
-        if not (own := list(_search(folder.resolve()))):
+        inside = list(_search(folder.resolve()))
+        if not inside:
             raise UserError(f"{folder}: holds no run, evaluation, analysis or finished study")
-        found |= dict.fromkeys(own)
-    studies = [folder for folder in found if (folder / STUDY_FILE).is_file()]
-    loose = [folder for folder in found if folder not in studies]
-    return [*map(_read_study, studies), *([_read_loose(loose)] if loose else [])]
+        found += [path for path in inside if path not in found]
+
+    comparisons = [_read_study(folder) for folder in found if _is_study(folder)]
+    if loose := [folder for folder in found if not _is_study(folder)]:
+        comparisons.append(_read_loose(loose))
+    return comparisons

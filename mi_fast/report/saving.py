@@ -30,16 +30,17 @@ def save_report(output: Path, page: bytes, tables: Mapping[str, bytes], guard: G
     def is_earlier_table(path: Path) -> bool:
         return path.read_bytes() == earlier.get(path.name)
 
-    new = {
-        folder / name: content
-        for name, content in tables.items()
-        if guard.needs_writing(folder / name, content, is_earlier_table, called=output)
-    }
+    to_write = {}
+    for name, content in tables.items():
+        if guard.needs_writing(folder / name, content, is_earlier_table, called=output):
+            to_write[folder / name] = content
     if guard.needs_writing(output, page, _is_page):
-        new[output] = page  # Last, so that after an interruption the earlier page still lists the other tables.
-    for path in (folder / name for name in earlier.keys() - tables.keys()):
+        to_write[output] = page  # Last, so that after an interruption the earlier page still lists the other tables.
+
+    for name in earlier.keys() - tables.keys():
+        path = folder / name
         if path.is_file() and is_earlier_table(path):
             path.unlink()
-    for path, content in new.items():
+    for path, content in to_write.items():
         write_bytes(path, content)
     return folder

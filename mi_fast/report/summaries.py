@@ -1,15 +1,15 @@
-"""The tables of a comparison."""
+"""The tables that sum up each model: its overall scores, its analyses and its settings."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
+from itertools import zip_longest
 from statistics import fmean, stdev
 
-from mi_fast.benchmark.registry import TASKS
-from mi_fast.metrics.registry import METRICS
 from mi_fast.report import published
-from mi_fast.report.documents import Interval, Probes, Scores, TaskScore
-from mi_fast.report.results import Comparison, Contender
-from mi_fast.report.tables import Cell, Column, Number, Table
+from mi_fast.report.documents import Interval, Probes, Scores
+from mi_fast.report.results import Comparison, Contender, Result
+from mi_fast.report.tables import Cell, Column, Number, Table, make_table
 
+# The overall scores, and their headings.
 OVERALL = {
     "aggregate": "Aggregate",
     "aggregate_max": "Best instruction",
@@ -17,199 +17,183 @@ OVERALL = {
     "agreement": "Agreement",
     "text_aggregate": "Text tasks",
 }
-_DECODE_NAMES = {"free": "", "rank": ", ranked"}
 _ALWAYS_SHOWN_SETTINGS = ("model", "batch_size", "lr", "precision")
 _SPREAD_NOTE = "± is the standard deviation over seeds; with one seed, brackets hold the 95% interval over test rows."
 
-ScoreKey = tuple[str, str, str]  # Task, metric, way of decoding.
+
+def mean_of_known(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return fmean(known) if known else None
 
 
 def over_seeds(values: Iterable[float | None], interval: Interval | None = None, digits: int = 2) -> Number | None:
-    """`interval` is the first value's, so it is shown only if that is the only one."""
+    """The mean and spread of several values, or a single value with its `interval`."""
     known = [value for value in values if value is not None]
-    if len(known) > 1:
-        return Number(fmean(known), stdev(known), None, digits)
-    return Number(known[0], None, interval, digits) if known else None
+    if not known:
+        return None
+    if len(known) == 1:
+        return Number(known[0], interval=interval, digits=digits)
+    return Number(fmean(known), spread=stdev(known), digits=digits)
 
 
-def _mean(values: Iterable[float | None]) -> float | None:
-    number = over_seeds(values)
-    return number.value if number else None
+def _agreement(scores: Scores) -> float | None:
+    return mean_of_known(task.agreement for task in scores.tasks.values())
 
 
 def overall(seeds: Sequence[Scores], name: str) -> Number | None:
+    """The score that `name`, a key of OVERALL, stands for."""
     if name == "agreement":
-        return over_seeds(_mean(task.agreement for task in scores.tasks.values()) for scores in seeds)
-    return over_seeds((getattr(scores, name) for scores in seeds), seeds[0].intervals.get(name))
+        return over_seeds(_agreement(scores) for scores in seeds)
+    values = [getattr(scores, name) for scores in seeds]
+    return over_seeds(values, interval=seeds[0].intervals.get(name))
 
 
-def _table(name: str, title: str, note: str, columns: Sequence[Column], rows: Sequence[Sequence[Cell]]) -> Table | None:
-    """Without columns that are empty. None if there are no rows."""
-    kept = [index for index in range(len(columns)) if any(row[index] is not None for row in rows)]
-    return (
-        Table(name, title, note, [columns[i] for i in kept], [[row[i] for i in kept] for row in rows]) if rows else None
-    )
+def _overall_columns() -> list[Column]:
+    return [Column(heading) for heading in OVERALL.values()]
+
+
+def _overall_cells(seeds: Sequence[Scores]) -> list[Cell]:
+    return [overall(seeds, name) for name in OVERALL]
+
+
+def _published_cells(figures: published.Overall) -> list[Cell]:
+    return [None if figure is None else Number(figure) for figure in figures]
 
 
 def summary(comparison: Comparison) -> Table | None:
     figures = published.overall_for(comparison)
-    columns = [Column("Model"), *map(Column, OVERALL.values())]
-    rows = [[each.label, *(overall(each.scores, name) for name in OVERALL)] for each in comparison.scored]
-    columns += [Column(OVERALL[name], "Published", True) for name in published.Overall._fields]
-    if comparison.study is None:
-        rows += [[f"{name} (published)", *[None] * len(OVERALL)] for name in figures]
-    names = [*(each.published for each in comparison.scored), *figures]
-    for row, name in zip(rows, names):
-        row += [None if value is None else Number(value) for value in figures.get(name or "", published.Overall())]
-    note = (
-        "Means over tasks, from 0 to 100. Lower Sensitivity is steadier. Agreement is how often two instructions get "
-        f"the same answer for a row. {_SPREAD_NOTE}"
+    rows = []
+    for contender in comparison.scored:
+        own_figures = figures.get(contender.published or "", published.Overall())
+        rows.append([contender.label, *_overall_cells(contender.scores), *_published_cells(own_figures)])
+    if comparison.study is None:  # Only a study says which model goes with which of the paper's.
+        not_measured = [None] * len(OVERALL)
+        for name, own_figures in figures.items():
+            rows.append([f"{name} (published)", *not_measured, *_published_cells(own_figures)])
+
+    quoted = [Column(OVERALL[name], group="Published", is_published=True) for name in published.Overall._fields]
+    return make_table(
+        name="summary",
+        title="Summary",
+        note=(
+            "Means over tasks, from 0 to 100. Lower Sensitivity is steadier. Agreement is how often two instructions "
+            f"get the same answer for a row. {_SPREAD_NOTE}"
+        ),
+        columns=[Column("Model"), *_overall_columns(), *quoted],
+        rows=rows,
     )
-    return _table("summary", "Summary", note, columns, rows)
 
 
 def by_seed(comparison: Comparison) -> Table | None:
     if all(len(contender.scores) < 2 for contender in comparison.scored):
         return None
-    rows = [
-        [contender.label, str(result.seed), *(overall([result.scores], name) for name in OVERALL)]
-        for contender in comparison.scored
-        for result in contender.results
-        if result.scores
-    ]
-    columns = [Column("Model"), Column("Seed"), *map(Column, OVERALL.values())]
-    return _table("seeds", "Each seed", "Brackets hold the 95% interval over test rows.", columns, rows)
-
-
-def _by_key(scores: Scores) -> dict[ScoreKey, TaskScore]:
-    return {(name, own.metric, own.decode): own for name, task in scores.tasks.items() for own in (task, *task.others)}
-
-
-def _task_cells(seeds: Sequence[TaskScore]) -> list[Cell]:
-    if not seeds:
-        return [None, None]
-    best, mean = (fmean(getattr(task, name) for task in seeds) for name in ("max", "mean"))
-    std = _mean(task.std for task in seeds)
-    return [None if std is None else Number(best), Number(mean, std)]
-
-
-def _published_cell(strategy: str, key: ScoreKey) -> Cell:
-    figure = published.TASK_SCORES[strategy].get(key[:2])
-    return Number(*figure) if figure and key[2] == "free" else None
-
-
-def _by_task(
-    comparison: Comparison, name: str, title: str, note: str, belongs: Callable[[ScoreKey], bool]
-) -> Table | None:
-    found = [[_by_key(scores) for scores in contender.scores] for contender in comparison.scored]
-    keys = list(dict.fromkeys(key for seeds in found for scores in seeds for key in scores if belongs(key)))
-    strategies = [strategy for strategy in published.names_for(comparison) if strategy in published.TASK_SCORES]
-    columns = [Column("Task"), Column("Metric")]
-    rows: list[list[Cell]] = [
-        [
-            TASKS[task].title if task in TASKS else task,
-            (METRICS[metric].title if metric in METRICS else metric) + _DECODE_NAMES.get(decode, f", {decode}"),
-        ]
-        for task, metric, decode in keys
-    ]
-
-    def add_published(strategy: str) -> None:
-        columns.append(Column("mean ± std", f"{strategy} (published)", True))
-        for row, key in zip(rows, keys):
-            row.append(_published_cell(strategy, key))
-
-    for contender, seeds in zip(comparison.scored, found):
-        columns += [Column(figure, contender.label) for figure in ("max", "mean ± std")]
-        for row, key in zip(rows, keys):
-            row += _task_cells([scores[key] for scores in seeds if key in scores])
-        if contender.published in strategies:
-            add_published(contender.published)
-    for strategy in strategies if comparison.study is None else ():
-        add_published(strategy)
-    return _table(name, title, note, columns, rows)
-
-
-def task_scores(comparison: Comparison) -> Table | None:
-    note = "The best score, and the mean and standard deviation, over a task's instructions; averaged over seeds."
-    text = comparison.text_tasks
-    return _by_task(comparison, "tasks", "Scores by task", note, lambda key: key[0] not in text and key[2] != "rank")
-
-
-def ranked_scores(comparison: Comparison) -> Table | None:
-    note = "The answer is the most probable option, instead of freely generated text as in the paper."
-    return _by_task(comparison, "ranked", "Scores by ranking the options", note, lambda key: key[2] == "rank")
-
-
-def text_scores(comparison: Comparison) -> Table | None:
-    note = "Natural Instructions tasks have one instruction each, and a black image."
-    text = comparison.text_tasks
-    return _by_task(comparison, "text_tasks", "Text tasks", note, lambda key: key[0] in text and key[2] != "rank")
+    rows = []
+    for contender in comparison.scored:
+        for result in contender.results:
+            if result.scores:
+                rows.append([contender.label, str(result.seed), *_overall_cells([result.scores])])
+    return make_table(
+        name="seeds",
+        title="Each seed",
+        note="Brackets hold the 95% interval over test rows.",
+        columns=[Column("Model"), Column("Seed"), *_overall_columns()],
+        rows=rows,
+    )
 
 
 def _probe_cells(seeds: Sequence[Probes]) -> list[Cell]:
-    tasks = [probes.discrimination for probes in seeds if probes.discrimination]
+    discriminations = [probes.discrimination for probes in seeds if probes.discrimination]
     orders = [probes.option_order for probes in seeds if probes.option_order]
+    interval = orders[0].interval if orders else None
     return [
-        *(over_seeds(getattr(own, name) for own in tasks) for name in ("own", "other", "gap")),
-        over_seeds((own.sensitivity for own in orders), orders[0].interval if orders else None),
-        over_seeds(own.agreement for own in orders),
+        over_seeds(discrimination.own for discrimination in discriminations),
+        over_seeds(discrimination.other for discrimination in discriminations),
+        over_seeds(discrimination.gap for discrimination in discriminations),
+        over_seeds((order.sensitivity for order in orders), interval=interval),
+        over_seeds(order.agreement for order in orders),
     ]
 
 
 def probe_scores(comparison: Comparison) -> Table | None:
-    columns = [
-        Column("Model"),
-        *(Column(name, "Score under the instructions of") for name in ("its own task", "other tasks", "gap")),
-        *(Column(name, "Order of options") for name in ("Sensitivity", "Agreement")),
-    ]
     rows = [
-        [contender.label, *_probe_cells(seeds)]
-        for contender in comparison.contenders
-        if (seeds := contender.each(lambda result: result.probes))
+        [contender.label, *_probe_cells(contender.probes)] for contender in comparison.contenders if contender.probes
     ]
-    note = (
-        "A gap near 0 means that the model scores as well when asked for something else. The options are rotated so "
-        f"that the right one moves from first to last. {_SPREAD_NOTE}"
-    )
-    return _table(
-        "probes", "Beyond the paper: other tasks' instructions, and the order of options", note, columns, rows
+    return make_table(
+        name="probes",
+        title="Beyond the paper: other tasks' instructions, and the order of options",
+        note=(
+            "A gap near 0 means that the model scores as well when asked for something else. The options are rotated "
+            f"so that the right one moves from first to last. {_SPREAD_NOTE}"
+        ),
+        columns=[
+            Column("Model"),
+            Column("its own task", group="Score under the instructions of"),
+            Column("other tasks", group="Score under the instructions of"),
+            Column("gap", group="Score under the instructions of"),
+            Column("Sensitivity", group="Order of options"),
+            Column("Agreement", group="Order of options"),
+        ],
+        rows=rows,
     )
 
 
 def attention_by_layer(contender: Contender) -> list[Number]:
-    seeds = contender.each(lambda result: result.attention and result.attention.per_layer)
-    return [number for layer in zip(*seeds) if (number := over_seeds(layer, digits=3))]
+    of_each_seed = [result.attention.per_layer for result in contender.results if result.attention]
+    numbers = [over_seeds(shares, digits=3) for shares in zip(*of_each_seed)]
+    return [number for number in numbers if number]
 
 
 def attention_scores(comparison: Comparison) -> Table | None:
-    layers = [(each.label, own) for each in comparison.contenders if (own := attention_by_layer(each))]
-    rows = [
-        [str(layer + 1), *(own[layer] if layer < len(own) else None for _, own in layers)]
-        for layer in range(max((len(own) for _, own in layers), default=0))
-    ]
-    note = "The share of a text token's attention that goes to the picture. ± is the standard deviation over seeds."
-    return _table("attention", "By layer", note, [Column("Layer"), *(Column(label) for label, _ in layers)], rows)
+    columns = [Column("Layer")]
+    of_each_model = []
+    for contender in comparison.contenders:
+        if layers := attention_by_layer(contender):
+            columns.append(Column(contender.label))
+            of_each_model.append(layers)
+    of_each_layer = zip_longest(*of_each_model)  # Models may differ in depth.
+    return make_table(
+        name="attention",
+        title="By layer",
+        note="The share of a text token's attention that goes to the picture. ± is the standard deviation over seeds.",
+        columns=columns,
+        rows=[[str(layer), *cells] for layer, cells in enumerate(of_each_layer, start=1)],
+    )
+
+
+def _shown_settings(runs: Sequence[Result], *, in_study: bool) -> list[str]:
+    hidden = {"output"}
+    if in_study:
+        hidden |= {"model", "tokenizer"}  # These are paths that the study made up.
+    shown = []
+    for key in dict.fromkeys(key for run in runs for key in run.settings):
+        values = {repr(run.settings.get(key)) for run in runs}
+        if key not in hidden and (key in _ALWAYS_SHOWN_SETTINGS or len(values) > 1):
+            shown.append(key)
+    return shown
+
+
+def _setting_cell(value: object) -> Cell:
+    if value in (None, [], {}):
+        return None
+    if isinstance(value, list):
+        return ", ".join(map(str, value))
+    return str(value)
 
 
 def run_settings(comparison: Comparison) -> Table | None:
-    runs = [(each.label, each.results[0]) for each in comparison.contenders if each.results[0].metrics]
-    hidden = {"output", "model", "tokenizer"} if comparison.study else {"output"}  # A study's are paths of its own.
-    keys = [
-        key
-        for key in dict.fromkeys(key for _, run in runs for key in run.settings if key not in hidden)
-        if key in _ALWAYS_SHOWN_SETTINGS or len({repr(run.settings.get(key)) for _, run in runs}) > 1
-    ]
-
-    def shown(value: object) -> str | None:
-        if value in (None, [], {}):
-            return None
-        return ", ".join(map(str, value)) if isinstance(value, list) else str(value)
-
-    rows = [
-        [label, f"{run.metrics[-1]['step']:,}", *(shown(run.settings.get(key)) for key in keys)] for label, run in runs
-    ]
-    columns = [Column("Run"), Column("steps done"), *map(Column, keys)]
-    return _table("settings", "Settings", "The main keys, and all in which these runs differ.", columns, rows)
-
-
-ALL = (summary, by_seed, task_scores, ranked_scores, text_scores, probe_scores, attention_scores, run_settings)
+    runs = {
+        contender.label: contender.results[0] for contender in comparison.contenders if contender.results[0].metrics
+    }
+    keys = _shown_settings(list(runs.values()), in_study=comparison.study is not None)
+    rows = []
+    for label, run in runs.items():
+        steps_done = run.metrics[-1]["step"]
+        cells = [_setting_cell(run.settings.get(key)) for key in keys]
+        rows.append([label, f"{steps_done:,}", *cells])
+    return make_table(
+        name="settings",
+        title="Settings",
+        note="The main keys, and all in which these runs differ.",
+        columns=[Column("Run"), Column("steps done"), *map(Column, keys)],
+        rows=rows,
+    )
