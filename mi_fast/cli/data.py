@@ -29,10 +29,11 @@ def tasks(
     if as_json:
         print(json.dumps([asdict(task) for task in chosen], indent=2))
         return
-    rows = ([task.name, task.group, task.split, task.source, task.metric, len(task.instructions)] for task in chosen)
+    rows = [[task.name, task.group, task.split, task.source, task.metric, len(task.instructions)] for task in chosen]
     print_table(("name", "group", "split", "source", "metric", "instructions"), rows)
-    for index, instruction in enumerate(chosen[0].instructions if name else ()):
-        print(f"{index}: {json.dumps(instruction, ensure_ascii=False)}")
+    if name:
+        for index, instruction in enumerate(TASKS[name].instructions):
+            print(f"{index}: {json.dumps(instruction, ensure_ascii=False)}")
 
 
 @app.command()
@@ -79,28 +80,18 @@ def check(
 ) -> None:
     """Find every bad row and image, and describe the data."""
     from mi_fast.benchmark.built_ins import BUILT_INS
-    from mi_fast.data.check import ModelFacts, check_data
+    from mi_fast.data.check import check_data
     from mi_fast.data.splits import find_splits
+    from mi_fast.models.ofa.tokens.row_rules import row_rules
 
     splits = find_splits(data)
-    facts = None
-    if model:
-        from mi_fast.models.ofa.checkpoints.sources import read_model
-
-        bundle = read_model(model)
-        facts = ModelFacts(
-            vocabulary=bundle.vocabulary,
-            instructions=bundle.instructions,
-            task_names=bundle.settings.prompt_mode == "task_name",
-            codes_per_picture=bundle.settings.code_grid**2 if bundle.vocabulary.codes else 0,
-        )
     check_data(
         data,
         splits,
         built_ins=BUILT_INS,
+        rules=row_rules(model),
         instructions=instructions,
         image_root=image_root,
-        model=facts,
         needs_target=not no_targets,
         lists_all=lists_all,
     )

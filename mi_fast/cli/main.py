@@ -18,6 +18,7 @@ from mi_fast.runtime.files import STANDARD_OUTPUT, naming
 from mi_fast.runtime.launch import end_with_launcher, noting_failure
 
 TRACEBACK_SWITCH = "MI_FAST_TRACEBACK"
+_WAIT_FOR_FIRST_RANK_S = 10
 
 app = typer.Typer(
     help="Train and evaluate multimodal instruction-following models.",
@@ -33,7 +34,8 @@ for commands in (training, inference, studies, data, models):
 
 def _prepare_streams() -> None:
     for name in ("stdout", "stderr"):
-        if getattr(sys, name) is None:  # Closed by the shell. The next file to be opened would take its place.
+        # If the shell has closed a stream, the next file to be opened would get its descriptor, and its output.
+        if getattr(sys, name) is None:
             setattr(sys, name, open(os.devnull, "w"))  # noqa: PTH123, SIM115
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
@@ -53,6 +55,21 @@ def _explanation(error: Exception) -> str:
         f"unexpected {type(error).__name__} at {Path(frame.filename).name}:{frame.lineno}: {error} "
         f"(this is a fault in mi_fast; {TRACEBACK_SWITCH}=1 shows more)"
     )
+
+
+def _report(error: Exception) -> None:
+    """Says in one line what went wrong. Only a fault in mi_fast can be asked to show its traceback."""
+    is_expected = isinstance(error, UserError | OSError)
+    if not is_expected and os.environ.get(TRACEBACK_SWITCH):
+        raise error
+    if is_expected and os.environ.get("RANK", "0") != "0":
+        # Most likely every rank has this fault. Rank 0 then reports it, and the launcher ends this one meanwhile.
+        time.sleep(_WAIT_FOR_FIRST_RANK_S)
+    try:
+        sys.stdout.flush()
+    except OSError:
+        drop_pending(sys.stdout)
+    say("error: " + " ".join(_explanation(error).splitlines()), every_rank=True)
 
 
 def _run(arguments: Sequence[str]) -> None:
@@ -75,14 +92,5 @@ def main(arguments: Sequence[str] | None = None) -> None:
         drop_pending(sys.stdout)
         sys.exit(1)
     except Exception as error:
-        is_expected = isinstance(error, UserError | OSError)
-        if not is_expected and os.environ.get(TRACEBACK_SWITCH):
-            raise
-        if is_expected and os.environ.get("RANK", "0") != "0":
-            time.sleep(10)  # If rank 0 has the same fault, it says so, and the launcher ends this rank meanwhile.
-        try:
-            sys.stdout.flush()
-        except OSError:
-            drop_pending(sys.stdout)
-        say("error: " + " ".join(_explanation(error).splitlines()), every_rank=True)
+        _report(error)
         sys.exit(1)

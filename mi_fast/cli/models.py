@@ -47,8 +47,14 @@ def doctor(
     from mi_fast.doctor import checks
 
     say("Checking...")
-    findings = [*checks.versions(), *checks.hardware(device), *checks.image_decoder(device), *checks.kernels(device)]
-    findings += checks.ranks_agree(gpus) if gpus else ()
+    findings = [
+        *checks.versions(),
+        *checks.hardware(device),
+        *checks.image_decoder(device),
+        *checks.kernels(device),
+    ]
+    if gpus:
+        findings += checks.ranks_agree(gpus)
     print_table(("check", "state", "detail"), findings)
     if any(finding.state == "FAILED" for finding in findings):
         raise typer.Exit(1)

@@ -1,11 +1,14 @@
 """Options that several commands share."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
 from typer import Option
 
+from mi_fast.kernels.modes import Mode as KernelMode
+from mi_fast.models.decoding import Mode as DecodingMode
+from mi_fast.runtime import choices
 from mi_fast.runtime.launch import ranks_to_start, run_ranks
 
 Model = Annotated[str, Option(help="A hub name, a Hugging Face OFA folder, a fairseq .pt, a run or its model folder.")]
@@ -18,11 +21,11 @@ BinSpan = Annotated[int | None, Option(help="The pixels that the location bins c
 ImageRoot = Annotated[Path | None, Option(help="Image paths are relative to this. [default: each file's folder]")]
 Instructions = Annotated[Path | None, Option(help="A YAML file from task name to a list of templates.")]
 Precision = Annotated[
-    Literal["auto", "fp32", "bf16", "fp16", "int8"],
+    choices.Precision,
     Option(help="auto is bf16 on a GPU or a processor with bf16 instructions, fp16 on an older GPU, else fp32."),
 ]
-Decoder = Annotated[Literal["auto", "dali", "pillow"], Option(help="What decodes images.")]
-Kernels = Annotated[Literal["auto", "triton", "reference"], Option(help="Which implementation the ops use.")]
+Decoder = Annotated[choices.DecoderName, Option(help="What decodes images.")]
+Kernels = Annotated[KernelMode, Option(help="Which implementation the ops use.")]
 BatchSize = Annotated[int | None, Option(min=1, help="Prompts at a time. [default: by device and image size]")]
 Gpus = Annotated[
     int | None, Option(min=1, help="Ranks to start; on the CPU if there is no GPU. [default: all visible]")
@@ -37,7 +40,7 @@ Overrides = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...",
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace a finished result that differs.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON instead of a table.")]
 
-Decode = Annotated[Literal["rank", "constrained", "free"], Option(help="How a row with options is answered.")]
+Decode = Annotated[DecodingMode, Option(help="How a row with options is answered.")]
 Beam = Annotated[int, Option(help="The beam width; 1 is greedy search.")]
 MaxTokens = Annotated[int | None, Option(help="The longest answer. [default: by task]")]
 MinTokens = Annotated[int, Option(help="The shortest text answer.")]
@@ -52,10 +55,20 @@ Seed = Annotated[int, Option(min=0, help="Seeds every random choice.")]
 
 
 def names(listed: str | None) -> list[str] | None:
-    return None if listed is None else [name.strip() for name in listed.split(",") if name.strip()]
+    """The items of a flag that separates them by commas. None if the flag is not given."""
+    if listed is None:
+        return None
+    return [name.strip() for name in listed.split(",") if name.strip()]
+
+
+def command_line(context: typer.Context) -> list[str]:
+    """The arguments of this `mi-fast` command, as they were typed. `main` hands them to the context."""
+    return list(context.obj)
 
 
 def spread_over_ranks(context: typer.Context, gpus: int | None) -> None:
     """Returns if this process is to do the work. Otherwise runs the same command as several ranks, and exits."""
-    if (count := ranks_to_start(gpus)) > 1:
-        raise typer.Exit(run_ranks(count, context.obj))
+    count = ranks_to_start(gpus)
+    if count > 1:
+        status = run_ranks(count, command_line(context))
+        raise typer.Exit(status)

@@ -1,6 +1,7 @@
 """`study`, `attention`, `probe` and `report`."""
 
 import shlex
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -21,15 +22,22 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 
+_MOST_SEED_DIGITS = 18  # So that it fits in 64 bits.
 ANALYSIS_ROWS = 200
 AnalysisRows = Annotated[int, Option(min=1, help="A seeded sample of each task.")]
 
 
+def _is_seed(text: str) -> bool:
+    return text.isdecimal() and len(text) <= _MOST_SEED_DIGITS
+
+
 def _seeds(listed: str | None) -> list[int] | None:
     seeds = options.names(listed)
-    if seeds is not None and not (seeds and all(seed.isdecimal() and len(seed) < 19 for seed in seeds)):
+    if seeds is None:
+        return None
+    if not seeds or not all(map(_is_seed, seeds)):
         raise UserError(f"--seeds {listed}: expected whole numbers separated by commas, such as 0,1,2")
-    return [int(seed) for seed in seeds] if seeds else None
+    return [int(seed) for seed in seeds]
 
 
 def _mention_unused_fields(dataset: "Dataset", rows: "ndarray") -> None:
@@ -45,7 +53,8 @@ def _launch(context: typer.Context, ranks: int, arguments: list[str]) -> None:
     if ranks > 1 or torch.cuda.device_count():
         status = run_ranks(ranks, arguments)
     else:
-        status = context.find_root().command.main(arguments, "mi-fast", standalone_mode=False, obj=arguments)
+        mi_fast = context.find_root().command
+        status = mi_fast.main(arguments, prog_name="mi-fast", standalone_mode=False, obj=arguments)
     if status:
         raise typer.Exit(status)
 
@@ -76,7 +85,8 @@ def study(
     """One of the paper's experiments: train what is missing, evaluate, and write the report."""
     from mi_fast.training.config import parse_overrides
 
-    keys, seed_list = parse_overrides(overrides or []), _seeds(seeds)
+    keys = parse_overrides(overrides or [])
+    seed_list = _seeds(seeds)
     if output and "output" in keys:
         raise UserError("give --output or output=, not both")
     if is_rank():
@@ -85,11 +95,27 @@ def study(
     from mi_fast.studies.planning import Effort
     from mi_fast.studies.study import Study, run_study
 
-    effort = Effort(ranks_to_start(gpus), ds_config, eval_rows, analysis_rows, pretrain_steps)
-    keys |= {"output": output} if output else {}
-    command = shlex.join(["mi-fast", *context.obj])
-    asked = Study(name, keys, effort, config, seed_list, options.names(sizes), scenes, probes, command)
-    run_study(asked, lambda arguments: _launch(context, effort.ranks, arguments), dry_run=dry_run, overwrite=overwrite)
+    if output:
+        keys["output"] = output
+    effort = Effort(
+        ranks=ranks_to_start(gpus),
+        ds_config=ds_config,
+        eval_rows=eval_rows,
+        analysis_rows=analysis_rows,
+        pretrain_steps=pretrain_steps,
+    )
+    asked = Study(
+        name=name,
+        keys=keys,
+        effort=effort,
+        recipe=config,
+        seeds=seed_list,
+        sizes=options.names(sizes),
+        scenes=scenes,
+        probes=probes,
+        command=shlex.join(["mi-fast", *options.command_line(context)]),
+    )
+    run_study(asked, launch=partial(_launch, context, effort.ranks), dry_run=dry_run, overwrite=overwrite)
 
 
 @app.command()

@@ -7,6 +7,7 @@ import typer
 from typer import Option
 
 from mi_fast.cli import options
+from mi_fast.demo.recipe import DEMO_RECIPE, asks_for_demo
 
 app = typer.Typer()
 
@@ -21,6 +22,7 @@ def train(
     ds_config: options.DsConfig = None,
     gpus: options.Gpus = None,
     overwrite: options.Overwrite = False,
+    # DeepSpeed's launcher and its users pass these two, and nothing here needs them.
     local_rank: Annotated[int, Option("--local_rank", "--local-rank", hidden=True)] = 0,
     deepspeed: Annotated[bool, Option("--deepspeed", hidden=True)] = False,
 ) -> None:
@@ -29,8 +31,8 @@ def train(
     from mi_fast.training.config import parse_overrides, read_config
 
     keys = parse_overrides(overrides or [])
-    is_demo = "data" not in keys and config in (None, "demo", "demo.yaml")
-    settings = read_config("demo" if is_demo else config, keys)
+    is_demo = asks_for_demo(config, keys)
+    settings = read_config(DEMO_RECIPE if is_demo else config, keys)
     options.spread_over_ranks(context, gpus)
 
     from mi_fast.runtime.ranks import join_ranks
@@ -40,8 +42,9 @@ def train(
         from mi_fast.demo.data import make_demo_data
 
         say("No data is given, so this runs the demo's recipe on generated scenes.")
-        folder = settings.output.absolute().with_name(f"{settings.output.absolute().name}-data")
-        data = join_ranks().first(lambda: make_demo_data(folder, overwrite=overwrite))
+        run_folder = settings.output.absolute()
+        data_folder = run_folder.with_name(f"{run_folder.name}-data")
+        data = join_ranks().first(lambda: make_demo_data(data_folder, overwrite=overwrite))
         settings = settings.model_copy(update={"data": data})
     run.train(settings, ds_config, overwrite=overwrite)
 

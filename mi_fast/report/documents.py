@@ -1,4 +1,4 @@
-"""The stored results that a report reads: only the fields that it uses, checked on reading."""
+"""A study's summary, and what the report uses of the analyses' files. Each is checked on reading."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -6,15 +6,14 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from mi_fast.benchmark.registry import is_text_task
 from mi_fast.runtime.errors import UserError
 from mi_fast.runtime.files import check_format, read_json
+from mi_fast.schema.scores import DataDescription, Interval
 
 STUDY_FILE = "study.json"
 STUDY_FORMAT_VERSION = 1
 
 Document = TypeVar("Document")
-Interval = tuple[float, float]
 
 
 @dataclass(frozen=True)
@@ -24,9 +23,9 @@ class Entry:
     label: str
     seed: int
     folders: list[str]  # Its run, evaluation and analyses, relative to the study's folder.
-    published: str | None = None
-    point: str | None = None
-    series: str = ""
+    published: str | None = None  # Its name among the paper's figures.
+    point: str | None = None  # Its place along the study's axis.
+    series: str = ""  # The line that it is on there.
 
 
 @dataclass(frozen=True)
@@ -41,44 +40,6 @@ class StudyFile:
 
 
 @dataclass(frozen=True)
-class Data:
-    origin: str = "unknown"
-    fingerprint: str = ""
-    selection: str = ""
-    content: str = ""  # This and `pictures` are absent from the first release's results.
-    pictures: str = ""
-
-
-@dataclass(frozen=True)
-class TaskScore:
-    metric: str
-    decode: str
-    max: float
-    mean: float
-    std: float | None
-    rows: int = 0
-    agreement: float | None = None
-    others: list["TaskScore"] = field(default_factory=list)
-
-
-@dataclass(frozen=True)
-class Scores:
-    tasks: dict[str, TaskScore]
-    aggregate: float | None
-    aggregate_max: float | None
-    sensitivity: float | None
-    text_aggregate: float | None
-    intervals: dict[str, Interval] = field(default_factory=dict)
-    data: Data = Data()
-    metrics_version: int = 1
-    text_tasks: list[str] | None = None
-
-    def is_text(self, task: str) -> bool:
-        """Whether it is a task of Natural Instructions. The first release went by its name alone."""
-        return is_text_task(task) if self.text_tasks is None else task in self.text_tasks
-
-
-@dataclass(frozen=True)
 class AttentionExample:
     task: str
     prompt: Any
@@ -90,7 +51,7 @@ class Attention:
     per_head: list[list[float]]
     uniform: float
     examples: list[AttentionExample]
-    data: Data = Data()
+    data: DataDescription = field(default_factory=DataDescription)
 
 
 @dataclass(frozen=True)
@@ -111,7 +72,7 @@ class OptionOrder:
 class Probes:
     discrimination: Discrimination | None
     option_order: OptionOrder | None
-    data: Data = Data()
+    data: DataDescription = field(default_factory=DataDescription)
 
 
 def read_document(path: Path, kind: type[Document], format_version: int) -> Document:

@@ -5,7 +5,9 @@ import io
 from functools import cache
 from typing import NamedTuple
 
-from mi_fast.data.pictures import ImageError, decode_picture, open_picture
+from mi_fast.data.image_sources import find_image
+from mi_fast.data.pictures import decode_picture, open_picture
+from mi_fast.runtime.errors import UserError
 
 _THUMBNAIL_PX = 360
 _LOSSLESS_PX = 128  # Smaller pictures are shown enlarged, which would enlarge JPEG's artefacts too.
@@ -31,11 +33,12 @@ class Thumbnails:
         self.made: list[Thumbnail] = []
         self.of = cache(self._make)
 
-    def _make(self, path: str, upright: bool = True) -> Thumbnail | None:
-        """None if the picture cannot be read, which the page then says."""
+    def _make(self, written: str, upright: bool = True) -> Thumbnail | None:
+        """`written` is a picture as a result names it. None if it cannot be read, which the page then says."""
         try:
-            image = decode_picture(open_picture(path, upright))
-        except ImageError:
+            source = find_image(written, upright=upright)
+            image = decode_picture(open_picture(source))
+        except UserError:
             return None
         full_size = image.size
         image.thumbnail((_THUMBNAIL_PX, _THUMBNAIL_PX))

@@ -4,12 +4,12 @@ from collections.abc import Iterable, Sequence
 
 from mi_fast.metrics.registry import METRICS_VERSION
 from mi_fast.report import published
-from mi_fast.report.documents import Data
 from mi_fast.report.results import Comparison
 from mi_fast.report.tables import Table
+from mi_fast.schema.scores import DataDescription
 
 
-def _are_the_same_rows(described: Sequence[Data]) -> bool:
+def _are_the_same_rows(described: Sequence[DataDescription]) -> bool:
     if all(data.content for data in described):
         return len({(data.selection, data.content, data.pictures) for data in described}) <= 1
     # The first release knew its data only by the bytes of the files.

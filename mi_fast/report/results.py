@@ -7,19 +7,19 @@ from typing import Any
 
 import msgspec
 
-from mi_fast.evaluation import scoring
+from mi_fast.benchmark.registry import is_text_task
 from mi_fast.evaluation.files import ANALYSIS_FORMAT_VERSION, ATTENTION_FILE, PROBES_FILE, SCORES_FILE
 from mi_fast.report.documents import (
     STUDY_FILE,
     STUDY_FORMAT_VERSION,
     Attention,
     Probes,
-    Scores,
     StudyFile,
     read_document,
 )
 from mi_fast.runtime.errors import UserError
 from mi_fast.runtime.files import read_yaml
+from mi_fast.schema.scores import SCORES_FORMAT_VERSION, StoredScores
 from mi_fast.training.config import CONFIG_FILE
 from mi_fast.training.metrics_log import METRICS_FILE, read_metrics
 
@@ -39,6 +39,13 @@ def _checked_metrics(run: Path) -> list[dict[str, Any]]:
     return lines
 
 
+def _text_tasks(scores: StoredScores) -> list[str]:
+    """Those of Natural Instructions. The first release went by their names alone."""
+    if scores.text_tasks is None:
+        return [task for task in scores.tasks if is_text_task(task)]
+    return scores.text_tasks
+
+
 @dataclass
 class Result:
     """What is known of one model."""
@@ -46,7 +53,7 @@ class Result:
     seed: int | None = None
     metrics: list[dict[str, Any]] = field(default_factory=list)
     settings: dict[str, Any] = field(default_factory=dict)
-    scores: Scores | None = None
+    scores: StoredScores | None = None
     attention: Attention | None = None
     probes: Probes | None = None
     evaluation_folder: Path = Path()
@@ -59,7 +66,7 @@ class Result:
             if (folder / CONFIG_FILE).is_file():
                 self.settings, _ = read_yaml(folder / CONFIG_FILE)
         if (folder / SCORES_FILE).is_file():
-            self.scores = read_document(folder / SCORES_FILE, Scores, scoring.FORMAT_VERSION)
+            self.scores = read_document(folder / SCORES_FILE, StoredScores, SCORES_FORMAT_VERSION)
             self.evaluation_folder = folder
         if (folder / ATTENTION_FILE).is_file():
             self.attention = read_document(folder / ATTENTION_FILE, Attention, ANALYSIS_FORMAT_VERSION)
@@ -79,7 +86,7 @@ class Contender:
     series: str = ""  # The line that it is on there.
 
     @property
-    def scores(self) -> list[Scores]:
+    def scores(self) -> list[StoredScores]:
         return [result.scores for result in self.results if result.scores]
 
     @property
@@ -102,7 +109,7 @@ class Comparison:
         return [result for contender in self.contenders for result in contender.results]
 
     @property
-    def all_scores(self) -> list[Scores]:
+    def all_scores(self) -> list[StoredScores]:
         return [result.scores for result in self.all_results if result.scores]
 
     @property
@@ -111,7 +118,7 @@ class Comparison:
 
     @property
     def text_tasks(self) -> set[str]:
-        return {task for scores in self.all_scores for task in scores.tasks if scores.is_text(task)}
+        return {task for scores in self.all_scores for task in _text_tasks(scores)}
 
     @property
     def origins(self) -> set[str]:

@@ -5,9 +5,10 @@ from itertools import zip_longest
 from statistics import fmean, stdev
 
 from mi_fast.report import published
-from mi_fast.report.documents import Interval, Probes, Scores
+from mi_fast.report.documents import Probes
 from mi_fast.report.results import Comparison, Contender, Result
 from mi_fast.report.tables import Cell, Column, Number, Table, make_table
+from mi_fast.schema.scores import Interval, Scores
 
 # The overall scores, and their headings.
 OVERALL = {
@@ -44,7 +45,7 @@ def overall(seeds: Sequence[Scores], name: str) -> Number | None:
     """The score that `name`, a key of OVERALL, stands for."""
     if name == "agreement":
         return over_seeds(_agreement(scores) for scores in seeds)
-    values = [getattr(scores, name) for scores in seeds]
+    values = [scores.overall[name] for scores in seeds]
     return over_seeds(values, interval=seeds[0].intervals.get(name))
 
 

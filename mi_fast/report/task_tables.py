@@ -7,10 +7,10 @@ from typing import NamedTuple
 from mi_fast.benchmark.registry import TASKS
 from mi_fast.metrics.registry import METRICS
 from mi_fast.report import published
-from mi_fast.report.documents import Scores, TaskScore
 from mi_fast.report.results import Comparison, Contender
 from mi_fast.report.summaries import mean_of_known
 from mi_fast.report.tables import Cell, Column, Number, Table, make_table
+from mi_fast.schema.scores import MetricScore, Scores
 
 _DECODE_SUFFIXES = {"free": "", "rank": ", ranked"}
 
@@ -26,7 +26,7 @@ class _Key(NamedTuple):
 _FilledColumn = tuple[Column, Sequence[Cell]]
 
 
-def _by_key(scores: Scores) -> dict[_Key, TaskScore]:
+def _by_key(scores: Scores) -> dict[_Key, MetricScore]:
     by_key = {}
     for task, headline in scores.tasks.items():
         for score in (headline, *headline.others):
@@ -43,14 +43,14 @@ def _metric_title(key: _Key) -> str:
     return title + _DECODE_SUFFIXES.get(key.decode, f", {key.decode}")
 
 
-def _best_cell(seeds: Sequence[TaskScore]) -> Cell:
+def _best_cell(seeds: Sequence[MetricScore]) -> Cell:
     """Empty for a task with one instruction, whose best score is its mean."""
     if all(score.std is None for score in seeds):
         return None
     return Number(fmean(score.max for score in seeds))
 
 
-def _mean_cell(seeds: Sequence[TaskScore]) -> Cell:
+def _mean_cell(seeds: Sequence[MetricScore]) -> Cell:
     if not seeds:
         return None
     return Number(fmean(score.mean for score in seeds), spread=mean_of_known(score.std for score in seeds))

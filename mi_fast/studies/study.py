@@ -11,13 +11,14 @@ import torch
 import yaml
 
 from mi_fast.demo.data import make_demo_data
-from mi_fast.evaluation.descriptions import AUTOMATIC_PRECISIONS
 from mi_fast.models.ofa.checkpoints.scratch import scratch_size
 from mi_fast.report.documents import Entry, StudyFile
+from mi_fast.runtime.choices import FLOAT_PRECISIONS
 from mi_fast.runtime.console import outlasting_the_log, print_table, say
 from mi_fast.runtime.devices import local_cores
 from mi_fast.runtime.errors import UserError
-from mi_fast.runtime.files import sole_user, write_text
+from mi_fast.runtime.files import write_text
+from mi_fast.runtime.locks import sole_user
 from mi_fast.studies import designs
 from mi_fast.studies.designs import Arm, Design
 from mi_fast.studies.jobs import Job
@@ -115,7 +116,7 @@ def _plan_on_stored_work(study: Study, design: Design, config: TrainConfig, plan
         return sum(job.output.exists() for _, _, job in _distinct_jobs(plan))
 
     if config.precision == "auto" and config.output.exists():
-        planner.begin(max(dict.fromkeys([own, *AUTOMATIC_PRECISIONS]), key=jobs_begun))
+        planner.begin(max(dict.fromkeys([own, *FLOAT_PRECISIONS]), key=jobs_begun))
     if planner.automatic != own:
         say(f"Keeping {planner.automatic}, the precision of the work in {config.output}.")
     return _plan(study, design, config, planner)
