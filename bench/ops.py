@@ -22,13 +22,14 @@ import torch
 import torch.nn.functional as F
 
 from bench import timing
-from mi_fast.kernels import backend, cases
+from mi_fast.kernels import backend, case_sets, cases
 from mi_fast.kernels.cases import Case
 from mi_fast.kernels.fp8_linear import MIN_CAPABILITY, fp8_linear
+from mi_fast.kernels.modes import Backend
 from mi_fast.kernels.verify import compare
 from mi_fast.runtime.console import print_table
 
-BACKENDS: tuple[backend.Backend, ...] = "reference", "compiled", "triton"
+BACKENDS: tuple[Backend, ...] = "reference", "compiled", "triton"
 FAILED = "failed"
 FP8_TOLERANCE = 0.1  # e5m2 keeps two bits of mantissa, which gives gradients a relative error of about 0.06.
 
@@ -44,7 +45,7 @@ def linear_cases(rows: int, inputs: int, outputs: int) -> list[Case]:
 
 def cases_for(device: torch.device) -> list[Case]:
     if device.type == "cuda":
-        return [*cases.ofa_large_cases(), *linear_cases(20480, 1024, 4096), *linear_cases(20480, 4096, 1024)]
+        return [*case_sets.ofa_large_cases(), *linear_cases(20480, 1024, 4096), *linear_cases(20480, 4096, 1024)]
     return [
         cases.cross_attention_case([8] * 16, [64] * 16, 4, 32, 8),
         cases.absorbed_attention_case([8] * 16, 64, 4, 32, padding=3),
@@ -62,7 +63,7 @@ def cases_for(device: torch.device) -> list[Case]:
     ]
 
 
-def obstacle(case: Case, name: backend.Backend, device: torch.device) -> str | None:
+def obstacle(case: Case, name: Backend, device: torch.device) -> str | None:
     if case.op not in backend.IMPLEMENTED[name] or (case.call is F.linear and name != "reference"):
         return "-"
     if name == "triton" and device.type != "cuda":
@@ -82,7 +83,7 @@ def is_right(case: Case, device: torch.device, dtype: torch.dtype) -> bool:
     return all((got - want).norm() <= FP8_TOLERANCE * want.norm() for got, want in zip(results, exact))
 
 
-def run(case: Case, name: backend.Backend, device: torch.device, runs: int) -> dict[str, Any]:
+def run(case: Case, name: Backend, device: torch.device, runs: int) -> dict[str, Any]:
     if note := obstacle(case, name, device):
         return {"note": note}
     dtype = torch.bfloat16 if device.type == "cuda" else torch.float32

@@ -73,7 +73,8 @@ def reference(
     value_bias = kv_bias.reshape(2, heads, 1, head_width)[1]
     if places is not None:
         q = q.index_select(0, places.rows)
-    wide = batched_product(q.transpose(0, 1), key_weight).transpose(0, 1).reshape(samples, -1, width)
+    wide_by_head = batched_product(q.transpose(0, 1), key_weight)
+    wide = wide_by_head.transpose(0, 1).reshape(samples, -1, width)  # [samples, queries * H, W]
     weights = batched_product(wide, states.mT, bias, scale=scale).softmax(-1)
     summed = batched_product(weights, states).view(-1, heads, width)
     attended = batched_product(summed.transpose(0, 1), value_weight.mT, value_bias).transpose(0, 1)

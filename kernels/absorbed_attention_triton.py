@@ -82,9 +82,10 @@ def _moved(x: Tensor, index: Tensor | None, inverse: Tensor | None, bias: Tensor
     """x[index] + bias, and zeros in the rows that `inverse` does not lead back to."""
     if index is None and bias is None:
         return x
-    out = x.new_empty(len(x if index is None else index), *x.shape[1:])
+    rows = len(x) if index is None else len(index)
+    out = x.new_empty(rows, *x.shape[1:])
     width = x.shape[1:].numel()
-    move_rows[len(out), triton.cdiv(width, BLOCK)](x, index, inverse, bias, out, width, BLOCK)
+    move_rows[rows, triton.cdiv(width, BLOCK)](x, index, inverse, bias, out, width=width, BLOCK=BLOCK)
     return out
 
 
@@ -115,22 +116,25 @@ class AbsorbedAttention(torch.autograd.Function):
         check_dtype("absorbed_attention", q)
         _, heads, head_width = q.shape
         samples, side, width = states.shape
-        rows, slots = (None, None) if places is None else (places.rows.contiguous(), places.slots.contiguous())
+        rows = None if places is None else places.rows.contiguous()
+        slots = None if places is None else places.slots.contiguous()
         key_weight, value_weight = kv_weight.reshape(2, heads, head_width, width)
         value_bias = kv_bias[heads * head_width :].contiguous()
 
-        q = _moved(q.contiguous(), rows, slots)
+        q = _moved(q.contiguous(), index=rows, inverse=slots)
         wide = _per_head_product(q, key_weight).view(samples, -1, width)
         scores = wide @ states.mT
         weights = torch.empty_like(scores)
-        biased_softmax_forward[(len(q) * heads,)](scores, bias.contiguous(), weights, side, float(scale), BLOCK)
+        biased_softmax_forward[(len(q) * heads,)](
+            scores, bias.contiguous(), weights, side=side, scale=float(scale), BLOCK=BLOCK
+        )
         summed = (weights @ states).view(-1, heads, width)
         attended = _per_head_product(summed, value_weight.mT)
 
         ctx.scale = scale
         ctx.sums = sums
         ctx.save_for_backward(q, kv_weight, states, wide, weights, summed, rows, slots)
-        return _moved(attended, slots, rows, value_bias)
+        return _moved(attended, index=slots, inverse=rows, bias=value_bias)
 
     @staticmethod
     @once_differentiable
@@ -140,19 +144,22 @@ class AbsorbedAttention(torch.autograd.Function):
         samples, side, width = states.shape
         key_weight, value_weight = kv_weight.reshape(2, heads, head_width, width)
 
-        dattended = _moved(dout.contiguous(), rows, slots)
+        sums = ctx.sums or SharedSums(states=GradientSum(), bias=GradientSum())
+
+        dattended = _moved(dout.contiguous(), index=rows, inverse=slots)
         dsummed = _per_head_product(dattended, value_weight).view(samples, -1, width)
         dweights = dsummed @ states.mT
         dscores = torch.empty_like(dweights)
-        sums = ctx.sums or SharedSums(GradientSum(), GradientSum())
-        biased_softmax_backward[(len(q) * heads,)](dweights, weights, dscores, sums.bias.total, side, BLOCK)
+        biased_softmax_backward[(len(q) * heads,)](dweights, weights, dscores, sums.bias.total, side=side, BLOCK=BLOCK)
+        if sums.bias.total is None:  # The first layer starts the sum. For the others, the kernel has added to it.
+            sums.bias.total = dscores
         dwide = torch.empty_like(wide).baddbmm_(dscores, states, beta=0, alpha=ctx.scale).view(-1, heads, width)
-        dq = _moved(_per_head_product(dwide, key_weight.mT), slots, rows)
+        dq = _moved(_per_head_product(dwide, key_weight.mT), index=slots, inverse=rows)
+
+        # The states served twice: as values, and as keys.
         dstates = sums.states.total
         dstates = weights.mT @ dsummed if dstates is None else dstates.baddbmm_(weights.mT, dsummed)
         sums.states.total = dstates.baddbmm_(dscores.mT, wide, alpha=ctx.scale)
-        if sums.bias.total is None:
-            sums.bias.total = dscores
 
         dkv_weight = new_gradient(kv_weight)
         dkey_weight, dvalue_weight = dkv_weight.view(2, heads, head_width, width)
@@ -160,5 +167,6 @@ class AbsorbedAttention(torch.autograd.Function):
         torch.bmm(_by_head(dattended).mT, _by_head(summed), out=dvalue_weight)
         dkv_bias = dout.new_zeros(2, heads, head_width)
         torch.sum(dattended, 0, out=dkv_bias[1])
-        dshared = (None, None) if ctx.sums else (dstates, dscores)
-        return dq, dkv_weight, dkv_bias.flatten(), *dshared, None, None, None
+        if ctx.sums:  # The sums hand the gradients of the states and the bias to autograd themselves.
+            return dq, dkv_weight, dkv_bias.flatten(), None, None, None, None, None
+        return dq, dkv_weight, dkv_bias.flatten(), dstates, dscores, None, None, None

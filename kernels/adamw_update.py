@@ -76,9 +76,9 @@ def adamw_update(
     elif chosen == "triton":
         from mi_fast.kernels.adamw_update_triton import launch
 
-        launch(*flats, step, divisor, settings)
+        launch(*flats, step=step, divisor=divisor, settings=settings)
     else:
-        reference(*flats, step, divisor, settings)
+        reference(*flats, step=step, divisor=divisor, settings=settings)
 
 
 @torch.no_grad()

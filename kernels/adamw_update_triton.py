@@ -66,7 +66,7 @@ def adamw_update_in_place(
 
 
 def _bias_correction(beta: float, step: Tensor) -> Tensor:
-    """1 - beta^step. Written so, fp32 would lose three digits of it in the first steps."""
+    """1 - beta^step. Computed as that difference, it would lose three of fp32's digits in the first steps."""
     log_beta = math.log(beta) if beta else -math.inf
     return -torch.expm1(step * log_beta)
 

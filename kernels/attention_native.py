@@ -7,46 +7,51 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from mi_fast.kernels.native import array, dense, extension
-from mi_fast.kernels.segments import Segments
+from mi_fast.kernels.segments import Pattern
 
 
-def _split(first: Tensor, kv: Tensor | None) -> list[Any]:
+def _split(q_or_qkv: Tensor, kv: Tensor | None) -> list[Any]:
     """q, k and v as arrays, from contiguous qkv, or from q and kv."""
     if kv is None:
-        return list(array(first).swapaxes(0, 1))
-    return [array(first), *array(kv).swapaxes(0, 1)]
+        return list(array(q_or_qkv).swapaxes(0, 1))
+    return [array(q_or_qkv), *array(kv).swapaxes(0, 1)]
+
+
+def _bound_to(q_or_qkv: Tensor, kv: Tensor | None, bias: Tensor, pattern: Pattern) -> Any:
+    """The C++ object that runs either pass on these inputs."""
+    return extension().Attention(
+        *_split(q_or_qkv, kv),
+        array(bias),
+        dense(pattern.bias_rows),
+        dense(pattern.queries.starts),
+        dense(pattern.keys.starts),
+        dense(pattern.keys.offsets),
+        pattern.scale,
+        pattern.causal,
+    )
 
 
 class Attention(torch.autograd.Function):
+    """Self-attention takes qkv and no `kv`."""
+
     @staticmethod
-    def forward(
-        ctx: Any,
-        first: Tensor,
-        kv: Tensor | None,
-        bias: Tensor,
-        bias_rows: Tensor | None,
-        queries: Segments,
-        keys: Segments,
-        scale: float,
-        causal: bool,
-    ) -> Tensor:
-        """`first` is qkv where `kv` is None, else q."""
-        first = first.contiguous()
+    def forward(ctx: Any, q_or_qkv: Tensor, kv: Tensor | None, bias: Tensor, pattern: Pattern) -> Tensor:
+        q_or_qkv = q_or_qkv.contiguous()
         kv = None if kv is None else kv.contiguous()
-        bias = bias.to(first.dtype).contiguous()
-        ctx.settings = dense(bias_rows), dense(queries.starts), dense(keys.starts), dense(keys.offsets), scale, causal
-        out = first.new_empty(len(first), *first.shape[-2:])
-        extension().Attention(*_split(first, kv), array(bias), *ctx.settings).forward(array(out))
-        ctx.save_for_backward(first, kv, bias)
+        bias = bias.to(q_or_qkv.dtype).contiguous()
+        out = q_or_qkv.new_empty(len(q_or_qkv), *q_or_qkv.shape[-2:])
+        _bound_to(q_or_qkv, kv, bias, pattern).forward(array(out))
+        ctx.pattern = pattern
+        ctx.save_for_backward(q_or_qkv, kv, bias)
         return out
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
-        first, kv, bias = ctx.saved_tensors
-        dfirst = torch.empty_like(first)
+        q_or_qkv, kv, bias = ctx.saved_tensors
+        dq_or_dqkv = torch.empty_like(q_or_qkv)
         dkv = None if kv is None else torch.empty_like(kv)
         dbias = torch.empty_like(bias)
-        attention = extension().Attention(*_split(first, kv), array(bias), *ctx.settings)
-        attention.backward(dense(upstream), *_split(dfirst, dkv), array(dbias))
-        return dfirst, dkv, dbias, None, None, None, None, None
+        attention = _bound_to(q_or_qkv, kv, bias, ctx.pattern)
+        attention.backward(dense(upstream), *_split(dq_or_dqkv, dkv), array(dbias))
+        return dq_or_dqkv, dkv, dbias, None

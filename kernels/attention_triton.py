@@ -9,6 +9,9 @@ inside a tile, and bias tiles stay aligned, inside the bias and unmasked for any
 end): the segment holds indices begin to end, and index i is row origin + i.
 
 A grid is (tiles, segments + 1, heads). The programs of the extra segment write zeros to the padding rows.
+
+Names follow the FlashAttention paper: m and n are the indices of a tile's queries and keys, s the scores, p the
+probabilities, lse a row's log-sum-exp (here to base 2), and delta a row's sum of out * dout.
 """
 
 from typing import Any, NamedTuple
@@ -21,12 +24,17 @@ from torch.autograd.function import once_differentiable
 
 from mi_fast.kernels.attention import BIAS_ALIGNMENT
 from mi_fast.kernels.launch import check_dtype, contiguous
-from mi_fast.kernels.segments import Segments
+from mi_fast.kernels.segments import Pattern, Segments
 
 LOG2E = tl.constexpr(1.4426950408889634)
 LOWEST = tl.constexpr(-3e38)  # Unlike -inf, it gives no NaN in a row whose every key is masked.
 OWN_BLOCK = BIAS_ALIGNMENT  # Queries or keys that one program owns.
 MAX_SEGMENTS = 65534  # CUDA's limit on a grid's second axis, less the padding's.
+
+# The places in a span.
+ORIGIN = tl.constexpr(0)
+BEGIN = tl.constexpr(1)
+END = tl.constexpr(2)
 
 # Index tensors are often slices of one buffer, and a change in their alignment must not cause a compilation.
 attention_kernel = triton.jit(
@@ -56,14 +64,15 @@ def _spans(q_starts_ptr, k_starts_ptr, offsets_ptr, bias_rows_ptr, lse_side, bia
 
 @triton.jit
 def _inside(span, indices):
-    return (indices - span[1]).to(tl.uint32) < (span[2] - span[1]).to(tl.uint32)  # Both bounds in one comparison.
+    # Unsigned, an index before the span is huge, so one comparison checks both bounds.
+    return (indices - span[BEGIN]).to(tl.uint32) < (span[END] - span[BEGIN]).to(tl.uint32)
 
 
 @triton.jit
 def _own_tile(span, BLOCK: tl.constexpr):
     """The first index of this program's tile, and whether the tile holds nothing."""
-    first = (span[1] // BLOCK + tl.program_id(0)) * BLOCK
-    return first, tl.maximum(first, span[1]) >= span[2]
+    first = (span[BEGIN] // BLOCK + tl.program_id(0)) * BLOCK
+    return first, tl.maximum(first, span[BEGIN]) >= span[END]
 
 
 @triton.jit
@@ -72,7 +81,7 @@ def _head_tile(ptr, stride, span, indices, D: tl.constexpr, BLOCK_D: tl.constexp
     mask = _inside(span, indices)[:, None]
     if D < BLOCK_D:
         mask = mask & (columns < D)
-    return ptr + tl.program_id(2) * D + ((span[0] + indices).to(tl.int64)[:, None] * stride + columns), mask
+    return ptr + tl.program_id(2) * D + ((span[ORIGIN] + indices).to(tl.int64)[:, None] * stride + columns), mask
 
 
 @triton.jit
@@ -104,7 +113,7 @@ def _clear_padding(ptr, stride, starts_ptr, rows, BLOCK: tl.constexpr, D: tl.con
 def _bias_row_starts(bias_rows_ptr, queries, m, bias_height, bias_side):
     rows = m
     if bias_rows_ptr is not None:
-        rows = tl.load(bias_rows_ptr + queries[0] + m, mask=_inside(queries, m), other=0)
+        rows = tl.load(bias_rows_ptr + queries[ORIGIN] + m, mask=_inside(queries, m), other=0)
         rows = tl.minimum(tl.maximum(rows, 0), bias_height - 1)
     return (tl.program_id(2) * bias_height + rows) * bias_side
 
@@ -149,8 +158,8 @@ def attention_forward(
     top = tl.full([BLOCK_Q], LOWEST, tl.float32)
     total = tl.zeros([BLOCK_Q], tl.float32)
     acc = tl.zeros([BLOCK_Q, BLOCK_D], tl.float32)
-    end = tl.minimum(keys[2], m0 + BLOCK_Q) if CAUSAL else keys[2]
-    for n0 in range(keys[1] // BLOCK_K * BLOCK_K, end, BLOCK_K):
+    end = tl.minimum(keys[END], m0 + BLOCK_Q) if CAUSAL else keys[END]
+    for n0 in range(keys[BEGIN] // BLOCK_K * BLOCK_K, end, BLOCK_K):
         n = n0 + tl.arange(0, BLOCK_K)
         k = _load(k_ptr, KV_STRIDE, keys, n, D, BLOCK_D)
         v = _load(v_ptr, KV_STRIDE, keys, n, D, BLOCK_D)
@@ -158,7 +167,7 @@ def attention_forward(
         s = _dot(q, tl.trans(k)) * scale + bias
         on_edge = n0 + BLOCK_K > (m0 if CAUSAL else end)
         if offsets_ptr is not None:
-            on_edge = on_edge | (n0 < keys[1])
+            on_edge = on_edge | (n0 < keys[BEGIN])
         if on_edge:
             s = tl.where(_visible(keys, m, n, CAUSAL), s, float("-inf"))
         new_top = tl.maximum(top, tl.max(s, 1) * LOG2E)
@@ -199,8 +208,8 @@ def attention_backward_q(
     lse = tl.load(lse_ptr + _statistics_start(lse_side) + m)
     bias_starts = _bias_row_starts(bias_rows_ptr, queries, m, bias_height, bias_side)
     dq = tl.zeros([BLOCK_Q, BLOCK_D], tl.float32)
-    end = tl.minimum(keys[2], m0 + BLOCK_Q) if CAUSAL else keys[2]
-    for n0 in range(keys[1] // BLOCK_K * BLOCK_K, end, BLOCK_K):
+    end = tl.minimum(keys[END], m0 + BLOCK_Q) if CAUSAL else keys[END]
+    for n0 in range(keys[BEGIN] // BLOCK_K * BLOCK_K, end, BLOCK_K):
         n = n0 + tl.arange(0, BLOCK_K)
         k = _load(k_ptr, KV_STRIDE, keys, n, D, BLOCK_D)
         v = _load(v_ptr, KV_STRIDE, keys, n, D, BLOCK_D)
@@ -240,8 +249,8 @@ def attention_backward_kv(
     v = _load(v_ptr, KV_STRIDE, keys, n, D, BLOCK_D)
     dk = tl.zeros([BLOCK_K, BLOCK_D], tl.float32)
     dv = tl.zeros([BLOCK_K, BLOCK_D], tl.float32)
-    begin = tl.maximum(queries[1], n0) if CAUSAL else queries[1]
-    for m0 in range(begin // BLOCK_Q * BLOCK_Q, queries[2], BLOCK_Q):
+    begin = tl.maximum(queries[BEGIN], n0) if CAUSAL else queries[BEGIN]
+    for m0 in range(begin // BLOCK_Q * BLOCK_Q, queries[END], BLOCK_Q):
         m = m0 + tl.arange(0, BLOCK_Q)
         q = _load(q_ptr, Q_STRIDE, queries, m, D, BLOCK_D)
         dout = _load(dout_ptr, OUT_STRIDE, queries, m, D, BLOCK_D)
@@ -291,7 +300,8 @@ def _split(q_or_qkv: Tensor, kv: Tensor | None) -> tuple[Tensor, ...]:
     return q_or_qkv.unbind(1) if kv is None else (q_or_qkv, *kv.unbind(1))
 
 
-def _grid(segments: Segments, shifted: bool, side: int, heads: int) -> tuple[int, int, int]:
+def _grid(segments: Segments, *, shifted: bool, side: int, heads: int) -> tuple[int, int, int]:
+    """A `shifted` segment may start anywhere inside its first tile, and so reach into one more."""
     # The head is the slowest axis, so that one head's bias stays in L2 for the whole batch.
     reach = min(segments.longest + (OWN_BLOCK - 1 if shifted else 0), side)
     return max(triton.cdiv(reach, OWN_BLOCK), 1), segments.count + 1, heads
@@ -315,6 +325,11 @@ def _settings(q: Tensor, *, is_self: bool, causal: bool) -> dict[str, int]:
     _, heads, width = q.shape
     block_d = triton.next_power_of_2(width)
     row_bytes = block_d * q.element_size()
+    stages = 1
+    if row_bytes <= 128:
+        stages = 3
+    elif row_bytes <= 256:
+        stages = 2
     return {
         "Q_STRIDE": heads * width * (3 if is_self else 1),
         "KV_STRIDE": heads * width * (3 if is_self else 2),
@@ -323,7 +338,7 @@ def _settings(q: Tensor, *, is_self: bool, causal: bool) -> dict[str, int]:
         "D": width,
         "BLOCK_D": block_d,
         "num_warps": 4 if q.element_size() == 2 else 8,
-        "num_stages": 3 if row_bytes <= 128 else 2 if row_bytes <= 256 else 1,
+        "num_stages": stages,
     }
 
 
@@ -343,35 +358,27 @@ class Attention(torch.autograd.Function):
     """Self-attention takes qkv, with no `kv` or `bias_rows`, so that its gradient is written as one tensor."""
 
     @staticmethod
-    def forward(
-        ctx: Any,
-        q_or_qkv: Tensor,
-        kv: Tensor | None,
-        bias: Tensor,
-        bias_rows: Tensor | None,
-        queries: Segments,
-        keys: Segments,
-        scale: float,
-        causal: bool,
-    ) -> Tensor:
+    def forward(ctx: Any, q_or_qkv: Tensor, kv: Tensor | None, bias: Tensor, pattern: Pattern) -> Tensor:
+        queries = pattern.queries
+        keys = pattern.keys
         q_or_qkv = q_or_qkv.contiguous()
         bias = bias.contiguous()
-        kv, bias_rows, offsets = contiguous(kv, bias_rows, keys.offsets)
+        kv, bias_rows, offsets = contiguous(kv, pattern.bias_rows, keys.offsets)
         q, k, v = _split(q_or_qkv, kv)
         _check(q, bias, keys)
         heads, bias_height, bias_side = bias.shape
         is_self = kv is None
         shifted = offsets is not None
         lse_side = bias_side if is_self else triton.cdiv(queries.longest, OWN_BLOCK) * OWN_BLOCK
-        ctx.query_grid = _grid(queries, shifted and is_self, lse_side, heads)
-        ctx.key_grid = _grid(keys, shifted, bias_side, heads)
-        ctx.settings = _settings(q, is_self=is_self, causal=causal)
+        ctx.query_grid = _grid(queries, shifted=shifted and is_self, side=lse_side, heads=heads)
+        ctx.key_grid = _grid(keys, shifted=shifted, side=bias_side, heads=heads)
+        ctx.settings = _settings(q, is_self=is_self, causal=pattern.causal)
         ctx.layout = _Layout(
             bias_rows=bias_rows,
             q_starts=queries.starts.contiguous(),
             k_starts=keys.starts.contiguous(),
             offsets=offsets,
-            scale=float(scale),
+            scale=float(pattern.scale),
             bias_height=bias_height,
             bias_side=bias_side,
             lse_side=lse_side,
@@ -403,4 +410,4 @@ class Attention(torch.autograd.Function):
         attention_backward_kv[ctx.key_grid](
             *qkv, bias_for_keys, dout, lse, delta, dk, dv, *ctx.layout, BLOCK_Q=32, BLOCK_K=OWN_BLOCK, **ctx.settings
         )
-        return dq_or_dqkv, dkv, dbias.to(bias.dtype), None, None, None, None, None
+        return dq_or_dqkv, dkv, dbias.to(bias.dtype), None

@@ -6,16 +6,15 @@ from contextlib import contextmanager
 from functools import cache
 from importlib import metadata
 from importlib.util import find_spec
-from typing import Any, Literal, TypeVar, cast, get_args
+from typing import Any, TypeVar, cast, get_args
 
 import torch
 
-from mi_fast.kernels import native
+from mi_fast.kernels import internals, native
+from mi_fast.kernels.modes import Backend, Mode
 
 BROKEN_INTERPRETER = "the interpreter of Triton 3.6 needs numpy below 2.4"
 
-Mode = Literal["auto", "triton", "reference"]
-Backend = Literal["reference", "compiled", "triton", "native"]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # What "auto" means on a GPU for an op that has not been settled there. Training and inference settle each op by trials.
@@ -125,7 +124,9 @@ def choose(op_name: str, device: torch.device | str, dtype: torch.dtype = torch.
     if isinstance(device, str):
         device = torch.device(device)
     chosen, _ = _decide(op_name, device)
-    return "reference" if chosen == "native" and dtype not in native.DTYPES else chosen
+    if chosen == "native" and dtype not in native.DTYPES:
+        return "reference"
+    return chosen
 
 
 def describe(device: torch.device | str) -> list[tuple[str, Backend, str]]:
@@ -140,22 +141,30 @@ def interpreting() -> bool:
 @cache
 def interpreter_is_broken() -> bool:
     """With these versions it cannot run a loop whose bound is an argument."""
-    triton, numpy = (tuple(map(int, metadata.version(name).split(".")[:2])) for name in ("triton", "numpy"))
-    return triton <= (3, 6) and numpy >= (2, 4)
+    return _major_and_minor("triton") <= (3, 6) and _major_and_minor("numpy") >= (2, 4)
+
+
+def _major_and_minor(package: str) -> tuple[int, int]:
+    major, minor, *_ = metadata.version(package).split(".")
+    return int(major), int(minor)
 
 
 def plain(op_name: str, device: torch.device, reference: Function) -> Function:
     """`reference`, compiled if that is the op's back end."""
-    return cast(Function, _compile(reference)) if choose(op_name, device) == "compiled" else reference
+    if choose(op_name, device) == "compiled":
+        return cast(Function, _compile(reference))
+    return reference
 
 
 def _decide(op_name: str, device: torch.device) -> tuple[Backend, str]:
+    """The op's back end, and the reason for it."""
     if op_name not in GPU_DEFAULTS:
         raise ValueError(f"unknown op {op_name!r}; the ops are {', '.join(GPU_DEFAULTS)}")
     if op_name in _on_trial:
         return _on_trial[op_name], "on trial"
     if _mode != "auto":
-        chosen, reason = cast(Backend, _mode), "asked for"
+        chosen = cast(Backend, _mode)
+        reason = "asked for"
         if op_name not in IMPLEMENTED[chosen]:
             return "reference", f"the op has no {chosen} form"
     elif _settled and (op_name, device.type) in _settled:
@@ -163,7 +172,8 @@ def _decide(op_name: str, device: torch.device) -> tuple[Backend, str]:
     elif device.type != "cuda":
         return _cpu_default(op_name, device)
     else:
-        chosen, reason = GPU_DEFAULTS[op_name], "the default on a GPU until trials at a model's shapes choose"
+        chosen = GPU_DEFAULTS[op_name]
+        reason = "the default on a GPU until trials at a model's shapes choose"
     if obstacle := _obstacle(chosen, device):
         raise RuntimeError(f"{op_name}: {obstacle}")
     return chosen, reason
@@ -206,8 +216,8 @@ def _compile(reference: Callable[..., Any]) -> Callable[..., Any]:
     compiled = torch.compile(reference, dynamic=True, fullgraph=True)
 
     def run(rows: torch.Tensor, *arguments: Any) -> Any:
-        torch._dynamo.mark_static(rows, 1)  # Reductions over a known width get much better code.
-        with torch._dynamo.config.patch(COMPILER_SETTINGS):
+        internals.mark_static(rows, dim=1)  # Reductions over a known width get much better code.
+        with internals.compiler_settings(COMPILER_SETTINGS):
             return compiled(rows, *arguments)
 
     return run

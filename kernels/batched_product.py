@@ -28,8 +28,14 @@ def reference(a: Tensor, b: Tensor, addend: Tensor | None, scale: float) -> Tens
     return a @ b if scale == 1 else a @ b * scale
 
 
+def _readable(matrices: Tensor) -> Tensor:
+    """The C++ reads matrices whose rows or whose columns are contiguous."""
+    return matrices if 1 in matrices.stride()[1:] else matrices.contiguous()
+
+
 def _multiply(a: Tensor, b: Tensor, addend: Tensor | None, scale: float) -> Tensor:
-    a, b = (matrices if 1 in matrices.stride()[1:] else matrices.contiguous() for matrices in (a, b))
+    a = _readable(a)
+    b = _readable(b)
     out = a.new_empty(*a.shape[:2], b.shape[2])
     extension().batched_product(array(a), array(b), array(addend), scale, array(out))
     return out
@@ -47,10 +53,11 @@ class _Native(torch.autograd.Function):
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
         a, b = ctx.saved_tensors
         wants_a, wants_b, wants_addend, _ = ctx.needs_input_grad
-        da = _multiply(upstream, b.mT, None, ctx.scale) if wants_a else None
+        da = _multiply(upstream, b.mT, addend=None, scale=ctx.scale) if wants_a else None
         db = None
         if wants_b and b.stride(2) == 1:
-            db = _multiply(a.mT, upstream, None, ctx.scale)
+            db = _multiply(a.mT, upstream, addend=None, scale=ctx.scale)
         elif wants_b:  # In b's own layout, where adding it to other gradients is fast.
-            db = _multiply(upstream.mT, a, None, ctx.scale).mT
-        return da, db, upstream if wants_addend else None, None
+            db = _multiply(upstream.mT, a, addend=None, scale=ctx.scale).mT
+        daddend = upstream if wants_addend else None
+        return da, db, daddend, None

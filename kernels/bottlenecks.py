@@ -60,8 +60,8 @@ def _check_shapes(x: Tensor, blocks: Sequence[Block]) -> None:
 
 def reference(x: Tensor, blocks: Sequence[Block]) -> Tensor:
     for block in blocks:
-        branch = convolution(x, block.narrow.kernel, 1, block.narrow.shift)
-        branch = convolution(branch, block.spatial.kernel, block.stride, block.spatial.shift)
-        shortcut = x if block.shortcut is None else convolution(x, block.shortcut, block.stride)
-        x = convolution(branch, block.widen.kernel, 1, block.widen.shift, residual=shortcut)
+        branch = convolution(x, block.narrow.kernel, stride=1, shift=block.narrow.shift)
+        branch = convolution(branch, block.spatial.kernel, stride=block.stride, shift=block.spatial.shift)
+        shortcut = x if block.shortcut is None else convolution(x, block.shortcut, stride=block.stride)
+        x = convolution(branch, block.widen.kernel, stride=1, shift=block.widen.shift, residual=shortcut)
     return x

@@ -13,11 +13,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 from torch.autograd.function import once_differentiable
-from torch.utils._pytree import tree_flatten, tree_map_only, tree_unflatten
 
 from mi_fast.kernels.bottlenecks import Block, Unit
 from mi_fast.kernels.checks import tracks_gradients
 from mi_fast.kernels.conv_epilogue_triton import relu_gradient, shift_and_relu
+from mi_fast.kernels.internals import tree_flatten, tree_map_only, tree_unflatten
 from mi_fast.kernels.launch import check_dtype
 from mi_fast.kernels.pointwise_conv_triton import pointwise_conv, pointwise_input_gradient
 from mi_fast.kernels.rows_triton import column_sums
@@ -57,13 +57,13 @@ def _pixels(image: Tensor) -> Tensor:
 
 def _conv(x: Tensor, kernel: Tensor, stride: int) -> Tensor:
     padding = kernel.shape[1] // 2
-    return _channels_last(F.conv2d(_channels_first(x), _channels_first(kernel), None, stride, padding))
+    return _channels_last(F.conv2d(_channels_first(x), _channels_first(kernel), stride=stride, padding=padding))
 
 
 def _conv_gradients(dout: Tensor, x: Tensor, kernel: Tensor, stride: int, *, with_input: bool) -> list[Tensor]:
     """The gradient of x, if it is asked for, and that of the kernel."""
     padding = kernel.shape[1] // 2
-    gradients = torch.ops.aten.convolution_backward(
+    dx, dkernel, _ = torch.ops.aten.convolution_backward(
         *map(_channels_first, (dout, x, kernel)),
         bias_sizes=None,
         stride=[stride, stride],
@@ -74,15 +74,18 @@ def _conv_gradients(dout: Tensor, x: Tensor, kernel: Tensor, stride: int, *, wit
         groups=1,
         output_mask=[with_input, True, False],
     )
-    return [_channels_last(gradient) for gradient in gradients[0 if with_input else 1 : 2]]
+    if with_input:
+        return [_channels_last(dx), _channels_last(dkernel)]
+    return [_channels_last(dkernel)]
 
 
 def _block_forward(x: Tensor, block: Block) -> tuple[Tensor, _Inputs]:
     narrowed = pointwise_conv(x, *block.narrow, residual=None)
     mixed = _conv(narrowed, block.spatial.kernel, block.stride)
-    shift_and_relu(_pixels(mixed), block.spatial.shift, None, out=_pixels(mixed))
+    shift_and_relu(_pixels(mixed), block.spatial.shift, residual=None, out=_pixels(mixed))
     shortcut = x if block.shortcut is None else _conv(x, block.shortcut, block.stride)
-    return pointwise_conv(mixed, *block.widen, residual=shortcut), _Inputs(x, narrowed, mixed)
+    out = pointwise_conv(mixed, *block.widen, residual=shortcut)
+    return out, _Inputs(narrow=x, spatial=narrowed, widen=mixed)
 
 
 def _block_backward(
@@ -92,17 +95,18 @@ def _block_backward(
 
     The third result holds the gradients of the block's weights, with each shift's still in parts.
     """
-    (dwiden,) = _conv_gradients(dsum, inputs.widen, block.widen.kernel, 1, with_input=False)
-    dmixed, dmixed_parts = pointwise_input_gradient(dsum, block.widen.kernel, None, relu_output=inputs.widen)
+    (dwiden,) = _conv_gradients(dsum, inputs.widen, block.widen.kernel, stride=1, with_input=False)
+    dmixed, dmixed_parts = pointwise_input_gradient(dsum, block.widen.kernel, dshortcut=None, relu_output=inputs.widen)
 
     dnarrowed, dspatial = _conv_gradients(dmixed, inputs.spatial, block.spatial.kernel, block.stride, with_input=True)
     dnarrowed_parts = relu_gradient(_pixels(dnarrowed), _pixels(inputs.spatial), dx=_pixels(dnarrowed))
 
     if block.shortcut is None:
-        dx_by_shortcut, dshortcut = dsum, None
+        dx_by_shortcut = dsum
+        dshortcut = None
     else:
         dx_by_shortcut, dshortcut = _conv_gradients(dsum, inputs.narrow, block.shortcut, block.stride, with_input=True)
-    (dnarrow,) = _conv_gradients(dnarrowed, inputs.narrow, block.narrow.kernel, 1, with_input=False)
+    (dnarrow,) = _conv_gradients(dnarrowed, inputs.narrow, block.narrow.kernel, stride=1, with_input=False)
     relu_output = inputs.narrow if follows_a_block else None
     dx, dx_parts = pointwise_input_gradient(dnarrowed, block.narrow.kernel, dx_by_shortcut, relu_output)
 

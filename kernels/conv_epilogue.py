@@ -16,7 +16,8 @@ def conv_epilogue(x: Tensor, bias: Tensor, residual: Tensor | None = None) -> Te
     expect("bias", bias, (channels,), x.dtype)
     if residual is not None:
         expect("residual", residual, tuple(x.shape), x.dtype)
-    rows, residual_rows = _pixel_rows(x), None if residual is None else _pixel_rows(residual)
+    rows = _pixel_rows(x)
+    residual_rows = None if residual is None else _pixel_rows(residual)
     chosen = backend.choose("conv_epilogue", x.device)
     if chosen == "triton":
         from mi_fast.kernels.conv_epilogue_triton import ConvEpilogue

@@ -46,7 +46,7 @@ def shift_and_relu(x: Tensor, bias: Tensor, residual: Tensor | None, out: Tensor
 def relu_gradient(dout: Tensor, out: Tensor, dx: Tensor) -> Tensor:
     """Fills `dx`, which may be `dout`. Returns fp32 [parts, C], whose sum over the parts is the bias's gradient."""
     tiling = Tiling.of("conv_epilogue", out)
-    sums = tiling.new_sums(1, out.device)
+    sums = tiling.new_sums(count=1, device=out.device)
     conv_epilogue_backward[(tiling.summing_programs,)](dout, out, dx, sums, len(out), **tiling.settings)
     return sums[0]
 
@@ -67,4 +67,6 @@ class ConvEpilogue(torch.autograd.Function):
         dx = torch.empty_like(out)
         parts = relu_gradient(dout.contiguous(), out, dx)
         (dbias,) = column_sums(parts[None], out.dtype)
-        return dx, dbias, dx if ctx.needs_input_grad[2] else None
+        _, _, wants_residual = ctx.needs_input_grad
+        dresidual = dx if wants_residual else None
+        return dx, dbias, dresidual

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from mi_fast.kernels import backend
+from mi_fast.kernels import backend, internals
 from mi_fast.kernels.checks import at_least_fp32, expect
 
 ALIGNMENT = 16
@@ -34,8 +34,10 @@ def fp8_linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     if len(x) == 0:
         return F.linear(x, weight, bias)
     # Rows are the inner dimension of the weight's gradient, so they must be aligned too.
-    if padding := -len(x) % ALIGNMENT:
-        return _Fp8Linear.apply(F.pad(x, (0, 0, 0, padding)), weight, bias)[: len(x)]
+    missing_rows = -len(x) % ALIGNMENT
+    if missing_rows:
+        padded = F.pad(x, (0, 0, 0, missing_rows))
+        return _Fp8Linear.apply(padded, weight, bias)[: len(x)]
     return _Fp8Linear.apply(x, weight, bias)
 
 
@@ -51,11 +53,13 @@ def _product(a: Tensor, a_scale: Tensor, b: Tensor, b_scale: Tensor, bias: Tenso
     """a @ b.T + bias, for row-major a and b: the only layout that FP8 tensor cores take."""
     if a.is_cuda:
         if bias is not None and dtype == torch.float32:  # cuBLASLt adds a bias only to 16-bit outputs.
-            return torch._scaled_mm(a, b.T, a_scale, b_scale, out_dtype=dtype) + bias
-        return torch._scaled_mm(a, b.T, a_scale, b_scale, bias=bias, out_dtype=dtype)
+            return internals.scaled_product(a, b.T, a_scale, b_scale, bias=None, out_dtype=dtype) + bias
+        return internals.scaled_product(a, b.T, a_scale, b_scale, bias=bias, out_dtype=dtype)
     wide = at_least_fp32(dtype)
     out = a.to(wide) @ b.to(wide).T * a_scale * b_scale
-    return (out if bias is None else out + bias).to(dtype)
+    if bias is not None:
+        out = out + bias
+    return out.to(dtype)
 
 
 class _Fp8Linear(torch.autograd.Function):
@@ -71,10 +75,13 @@ class _Fp8Linear(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, dout: Tensor) -> tuple[Tensor | None, ...]:
         x8_transposed, x_scale, weight8_transposed, weight_scale = ctx.saved_tensors
-        dout8, dout8_transposed, scale = ctx.quantize(dout.contiguous(), torch.float8_e5m2)
+        dout8, dout8_transposed, dout_scale = ctx.quantize(dout.contiguous(), torch.float8_e5m2)
         wants_x, wants_weight, wants_bias = ctx.needs_input_grad
-        return (
-            _product(dout8, scale, weight8_transposed, weight_scale, None, dout.dtype) if wants_x else None,
-            _product(dout8_transposed, scale, x8_transposed, x_scale, None, dout.dtype) if wants_weight else None,
-            dout.sum(0) if wants_bias else None,
-        )
+        dx = dweight = dbias = None
+        if wants_x:
+            dx = _product(dout8, dout_scale, weight8_transposed, weight_scale, bias=None, dtype=dout.dtype)
+        if wants_weight:
+            dweight = _product(dout8_transposed, dout_scale, x8_transposed, x_scale, bias=None, dtype=dout.dtype)
+        if wants_bias:
+            dbias = dout.sum(0)
+        return dx, dweight, dbias

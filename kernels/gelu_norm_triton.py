@@ -73,9 +73,13 @@ class GeluNorm(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, x_bias: Tensor, weight: Tensor, bias: Tensor, eps: float) -> Tensor:
         x, x_bias, weight, bias = (tensor.contiguous() for tensor in (x, x_bias, weight, bias))
-        ctx.tiling = tiling = Tiling.of("gelu_norm", x)
-        out, statistics = torch.empty_like(x), x.new_empty(len(x), 2, dtype=torch.float32)
-        gelu_norm_forward[(tiling.tiles,)](x, x_bias, weight, bias, out, statistics, len(x), eps, **tiling.settings)
+        tiling = Tiling.of("gelu_norm", x)
+        out = torch.empty_like(x)
+        statistics = x.new_empty(len(x), 2, dtype=torch.float32)
+        gelu_norm_forward[(tiling.tiles,)](
+            x, x_bias, weight, bias, out, statistics, rows=len(x), eps=eps, **tiling.settings
+        )
+        ctx.tiling = tiling
         ctx.save_for_backward(x, x_bias, weight, statistics)
         return out
 
@@ -83,8 +87,10 @@ class GeluNorm(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, dout: Tensor) -> tuple[Tensor | None, ...]:
         x, x_bias, weight, statistics = ctx.saved_tensors
-        dx, sums = torch.empty_like(x), ctx.tiling.new_sums(3, x.device)
+        dx = torch.empty_like(x)
+        sums = ctx.tiling.new_sums(count=3, device=x.device)
         gelu_norm_backward[(ctx.tiling.summing_programs,)](
-            dout.contiguous(), x, x_bias, weight, statistics, dx, sums, len(x), **ctx.tiling.settings
+            dout.contiguous(), x, x_bias, weight, statistics, dx, sums, rows=len(x), **ctx.tiling.settings
         )
-        return dx, *column_sums(sums, weight.dtype), None
+        dx_bias, dweight, dbias = column_sums(sums, weight.dtype)
+        return dx, dx_bias, dweight, dbias, None

@@ -6,6 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from mi_fast.kernels import internals
+
 # The places that no op has taken yet, by the address and size of their parameter.
 # Not thread-local: the backward pass runs on autograd's own threads.
 _places: dict[tuple[int, int], Tensor] = {}
@@ -33,9 +35,9 @@ def write_gradients(loss: Tensor, parameters: Sequence[Tensor], places: Sequence
             # One tensor with other strides would send the whole list down the slow path, a kernel for each.
             sources.append(gradient.contiguous())
     if targets:
-        torch._foreach_copy_(targets, sources)
+        internals.copy_all(targets, sources)
     if unused:
-        torch._foreach_zero_(unused)
+        internals.zero_all(unused)
 
 
 def new_gradient(weight: Tensor) -> Tensor:
@@ -43,8 +45,11 @@ def new_gradient(weight: Tensor) -> Tensor:
 
     Under `write_gradients`, a parameter's first use gets its place. Further uses get new memory, and autograd adds up.
     """
-    place = _places.pop(_key(weight), None) if _places and weight.is_contiguous() else None
-    return weight.new_empty(weight.shape) if place is None else place.view(weight.shape)
+    if _places and weight.is_contiguous():
+        place = _places.pop(_key(weight), None)
+        if place is not None:
+            return place.view(weight.shape)
+    return weight.new_empty(weight.shape)
 
 
 def _key(tensor: Tensor) -> tuple[int, int]:
@@ -77,6 +82,8 @@ class _Watched(torch.autograd.Function):
     def backward(ctx: Any, from_autograd: Tensor | None) -> tuple[Tensor | None, None]:
         total = ctx.gradient_sum.total
         ctx.gradient_sum.total = None
-        if total is None or from_autograd is None:
-            return from_autograd if total is None else total, None
+        if total is None:
+            return from_autograd, None
+        if from_autograd is None:
+            return total, None
         return total + from_autograd, None

@@ -39,4 +39,5 @@ class _Linear(torch.autograd.Function):
         wants_x, _, wants_bias = ctx.needs_input_grad
         dx = dout @ weight if wants_x else None
         dweight = torch.mm(dout.T, x, out=new_gradient(weight))
-        return dx, dweight, dout.sum(0) if wants_bias else None
+        dbias = dout.sum(0) if wants_bias else None
+        return dx, dweight, dbias

@@ -56,9 +56,12 @@ def reference(
     hidden: Tensor, embedding: Tensor | PackedWeights, vocabulary_size: int, edge_nodes: Tensor, edge_tokens: Tensor
 ) -> Tensor:
     out = hidden.new_zeros(len(edge_nodes), dtype=at_least_fp32(hidden.dtype))
-    chunk = max((CPU_CHUNK_LOGITS if hidden.is_cpu else GPU_CHUNK_LOGITS) // embedding.shape[0], 1)
+    most_logits = CPU_CHUNK_LOGITS if hidden.is_cpu else GPU_CHUNK_LOGITS
+    chunk = max(most_logits // embedding.shape[0], 1)
     for first in range(0, len(hidden), chunk):
         logprobs = all_logprobs(hidden[first : first + chunk], embedding, vocabulary_size)
+        # Every edge is looked up in every chunk: picking out the chunk's own would wait for the device.
         nodes = (edge_nodes - first).clamp(0, len(logprobs) - 1)
-        out = torch.where(nodes + first == edge_nodes, logprobs[nodes, edge_tokens], out)
+        is_in_chunk = nodes + first == edge_nodes
+        out = torch.where(is_in_chunk, logprobs[nodes, edge_tokens], out)
     return out

@@ -8,7 +8,9 @@ from torch import Tensor
 
 from mi_fast.kernels.launch import check_dtype, processors
 
-BLOCK_NODES, BLOCK_V, BLOCK_EDGES = 128, 128, 16
+BLOCK_NODES = 128
+BLOCK_V = 128
+BLOCK_EDGES = 16
 BLOCK_D_BYTES = 128  # Three stages of both tiles then take 96 KB of shared memory.
 PROGRAMS_PER_PROCESSOR = 4
 
@@ -30,7 +32,8 @@ def option_logprobs_normalizer(
 ):
     # fmt: on
     node = tl.program_id(0) * BLOCK_NODES + tl.arange(0, BLOCK_NODES)
-    split, splits = tl.program_id(1), tl.num_programs(1)
+    split = tl.program_id(1)
+    splits = tl.num_programs(1)
     top = tl.full([BLOCK_NODES], float("-inf"), tl.float32)
     total = tl.zeros([BLOCK_NODES], tl.float32)
     for token0 in range(split * BLOCK_V, vocabulary_size, splits * BLOCK_V):
@@ -72,18 +75,31 @@ def option_logprobs_edges(
 def score_edges(hidden: Tensor, words: Tensor, edge_nodes: Tensor, edge_tokens: Tensor) -> Tensor:
     """`words` is the embedding without its padding. An edge whose node or token does not exist gets NaN."""
     check_dtype("option_logprobs", hidden)
-    hidden, words = hidden.contiguous(), words.contiguous()
-    (nodes, width), edges = hidden.shape, len(edge_nodes)
-    block_d, node_tiles = BLOCK_D_BYTES // hidden.element_size(), triton.cdiv(nodes, BLOCK_NODES)
+    hidden = hidden.contiguous()
+    words = words.contiguous()
+    nodes, width = hidden.shape
+    edges = len(edge_nodes)
+    block_d = BLOCK_D_BYTES // hidden.element_size()
+    sizes = {"nodes": nodes, "vocabulary_size": len(words), "D": width, "BLOCK_D": block_d}
+
     # Programs share out the vocabulary, so that a few nodes fill the GPU too. Each must get at least one block.
+    node_tiles = triton.cdiv(nodes, BLOCK_NODES)
     splits = triton.cdiv(processors(hidden.device) * PROGRAMS_PER_PROCESSOR, max(node_tiles, 1))
     splits = min(splits, triton.cdiv(len(words), BLOCK_V))
-    lse, out = hidden.new_empty(nodes, splits, dtype=torch.float32), hidden.new_empty(edges, dtype=torch.float32)
+    lse_by_split = hidden.new_empty(nodes, splits, dtype=torch.float32)
+    out = hidden.new_empty(edges, dtype=torch.float32)
     option_logprobs_normalizer[node_tiles, splits](
-        hidden, words, lse, nodes, len(words), width, block_d, BLOCK_NODES, BLOCK_V, num_warps=8, num_stages=3
+        hidden, words, lse_by_split, **sizes, BLOCK_NODES=BLOCK_NODES, BLOCK_V=BLOCK_V, num_warps=8, num_stages=3
     )
-    tensors = hidden, words, lse.logsumexp(1), edge_nodes.contiguous(), edge_tokens.contiguous(), out
     option_logprobs_edges[(triton.cdiv(edges, BLOCK_EDGES),)](
-        *tensors, edges, nodes, len(words), width, block_d, BLOCK_EDGES
+        hidden_ptr=hidden,
+        embedding_ptr=words,
+        lse_ptr=lse_by_split.logsumexp(1),
+        edge_nodes_ptr=edge_nodes.contiguous(),
+        edge_tokens_ptr=edge_tokens.contiguous(),
+        out_ptr=out,
+        edges=edges,
+        **sizes,
+        BLOCK_EDGES=BLOCK_EDGES,
     )
     return out

@@ -27,7 +27,8 @@ class PackedWeights(NamedTuple):
 @torch.no_grad()
 def pack(weight: Tensor, dtype: torch.dtype, *, int8: bool = False) -> PackedWeights:
     """With `int8`, each output's weights get a scale of their own, and so will each row of the input."""
-    matrix, scales = weight.flatten(1), None
+    matrix = weight.flatten(1)
+    scales = None
     if int8:
         matrix, scales = round_to_int8(matrix)
     else:
@@ -35,7 +36,7 @@ def pack(weight: Tensor, dtype: torch.dtype, *, int8: bool = False) -> PackedWei
     outputs, depth = matrix.shape
     words = _empty_words(outputs, depth, matrix)
     extension().pack_weights(dense(matrix), words)
-    return PackedWeights(words, tuple(weight.shape), dtype, scales)
+    return PackedWeights(words, shape=tuple(weight.shape), dtype=dtype, int8=scales)
 
 
 def pack_backward(weight: Tensor) -> PackedWeights:
@@ -44,7 +45,7 @@ def pack_backward(weight: Tensor) -> PackedWeights:
     by_tap = weight.reshape(outputs, -1, inputs)
     words = _empty_words(inputs, by_tap.shape[1] * outputs, weight)
     extension().pack_weights_backward(dense(by_tap), words)
-    return PackedWeights(words, (inputs, *window, outputs), weight.dtype)
+    return PackedWeights(words, shape=(inputs, *window, outputs), dtype=weight.dtype)
 
 
 def round_to_int8(matrix: Tensor) -> tuple[Tensor, Int8Scales]:

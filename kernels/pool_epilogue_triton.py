@@ -108,7 +108,7 @@ class PoolEpilogue(torch.autograd.Function):
         dx = dout.new_empty(ctx.shape)
         pixels = dx.flatten(0, 2)
         tiling = Tiling.of("pool_epilogue", pixels)
-        sums = tiling.new_sums(1, dx.device)
+        sums = tiling.new_sums(count=1, device=dx.device)
         pool_epilogue_backward[(tiling.summing_programs,)](
             dout.contiguous(), winners, dx, sums, len(pixels), height, width, **tiling.settings
         )

@@ -62,15 +62,19 @@ def reference(absolute: Tensor, by_distance: Tensor, by_offset: Tensor | None) -
     if by_offset is None:
         return absolute + text
     image = _expand_image(by_offset)
-    patches, words = image.shape[-1], absolute.shape[-1] - image.shape[-1]
-    rows = F.pad(image, (0, words)), F.pad(text[:, :words, :words], (patches, 0))
-    return absolute + torch.cat(rows, 1)
+    patches = image.shape[-1]
+    words = absolute.shape[-1] - patches
+    # Between a patch and a word there is no relative bias.
+    patch_rows = F.pad(image, (0, words))
+    word_rows = F.pad(text[:, :words, :words], (patches, 0))
+    return absolute + torch.cat([patch_rows, word_rows], 1)
 
 
 def _text_by_distance(table: Tensor, length: int) -> Tensor:
     """[H, 2 * length - 1]: the bias for each query - key, from 1 - length up."""
-    reach = 1 << (length - 1).bit_length()
-    return table.T @ _constant(_bucket_one_hot, reach, table)[reach - length : reach + length - 1].T
+    reach = 1 << (length - 1).bit_length()  # The next power of two, so that few constants are kept.
+    one_hot = _constant(_bucket_one_hot, reach, like=table)
+    return table.T @ one_hot[reach - length : reach + length - 1].T
 
 
 def image_by_offset(table: Tensor, grid: int) -> Tensor:
@@ -78,20 +82,27 @@ def image_by_offset(table: Tensor, grid: int) -> Tensor:
     if not 1 <= grid <= MAX_GRID:
         raise ValueError(f"the image table serves grids of 1 to {MAX_GRID} patches a side, not {grid}")
     window = slice(MAX_GRID - grid, MAX_GRID + grid - 1)
-    return table[: IMAGE_OFFSETS**2].unflatten(0, (IMAGE_OFFSETS, IMAGE_OFFSETS))[window, window].permute(2, 0, 1)
+    all_offsets = table[: IMAGE_OFFSETS**2].unflatten(0, (IMAGE_OFFSETS, IMAGE_OFFSETS))
+    return all_offsets[window, window].permute(2, 0, 1)
 
 
 def _expand_text(by_distance: Tensor) -> Tensor:
+    """[H, 2 * length - 1] to [H, length, length], with one distance along each diagonal."""
     heads, distances = by_distance.shape
     length = (distances + 1) // 2
-    # Rows of period distances + 1, read back at a width of distances, each start one place earlier.
-    repeated = F.pad(by_distance.flip(1), (0, 1))[:, None].expand(-1, length, -1).flatten(1)
-    return repeated[:, : length * distances].view(heads, length, distances)[:, :, length - 1 :]
+    # Copies of the row lie end to end, each one place too long. Cut into rows of the true width, every row is then
+    # shifted one place to the right of the row above.
+    one_too_long = F.pad(by_distance.flip(1), (0, 1))
+    repeated = one_too_long[:, None].expand(-1, length, -1).flatten(1)
+    shifted = repeated[:, : length * distances].view(heads, length, distances)
+    return shifted[:, :, length - 1 :]
 
 
 def _expand_image(by_offset: Tensor) -> Tensor:
-    heads, grid = len(by_offset), (by_offset.shape[-1] + 1) // 2
-    one_hot = _constant(_offset_one_hot, grid, by_offset)
+    """[H, 2 * grid - 1, 2 * grid - 1] to [H, grid², grid²]."""
+    heads, _, offsets = by_offset.shape
+    grid = (offsets + 1) // 2
+    one_hot = _constant(_offset_one_hot, grid, like=by_offset)
     by_pairs = (one_hot @ by_offset @ one_hot.T).view(heads, grid, grid, grid, grid)  # [H, y, key y, x, key x]
     return by_pairs.transpose(2, 3).reshape(heads, grid * grid, grid * grid)
 

@@ -31,13 +31,15 @@ def position_bias_forward(
     head = tl.program_id(2)
     i = tl.program_id(1) * BLOCK_Q + tl.arange(0, BLOCK_Q)[:, None]
     j = tl.program_id(0) * BLOCK_K + tl.arange(0, BLOCK_K)[None, :]
-    cells, mask = _head_start(side) + i * side + j, (i < side) & (j < side)
+    cells = _head_start(side) + i * side + j
+    mask = (i < side) & (j < side)
     out = tl.load(absolute_ptr + cells, mask=mask).to(tl.float32)
     is_text = mask & (i >= GRID * GRID) & (j >= GRID * GRID)
     slot = distances // 2 + i - j
     out += tl.load(by_distance_ptr + head * head_stride + slot * distance_stride, mask=is_text, other=0.0)
     if by_offset_ptr is not None:
-        dy, dx = i // GRID - j // GRID + GRID - 1, i % GRID - j % GRID + GRID - 1
+        dy = i // GRID - j // GRID + GRID - 1
+        dx = i % GRID - j % GRID + GRID - 1
         is_image = (i < GRID * GRID) & (j < GRID * GRID)
         out += tl.load(by_offset_ptr + (head * (2 * GRID - 1) + dy) * (2 * GRID - 1) + dx, mask=is_image, other=0.0)
     tl.store(out_ptr + cells, out, mask=mask)
@@ -112,9 +114,19 @@ class PositionBias(torch.autograd.Function):
         # A compact copy, so that the kernel's lookups stay within a few cache lines.
         by_offset = None if image_table is None else image_by_offset(image_table, grid).contiguous()
         out = absolute.new_empty(absolute.shape)
-        text_layout = ctx.distances, *by_distance.stride()
+        head_stride, distance_stride = by_distance.stride()
         position_bias_forward[triton.cdiv(side, BLOCK_K), triton.cdiv(side, BLOCK_Q), heads](
-            absolute.contiguous(), by_distance, by_offset, out, side, *text_layout, grid, BLOCK_Q, BLOCK_K
+            absolute.contiguous(),
+            by_distance,
+            by_offset,
+            out,
+            side=side,
+            distances=ctx.distances,
+            head_stride=head_stride,
+            distance_stride=distance_stride,
+            GRID=grid,
+            BLOCK_Q=BLOCK_Q,
+            BLOCK_K=BLOCK_K,
         )
         return out
 

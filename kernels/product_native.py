@@ -46,7 +46,8 @@ def multiply(
         raise ValueError(f"the weights take {weights.shape[-1]} values of {weights.dtype}, not {x.dtype} {x.shape}")
     outputs = weights.shape[0]
     count, *picture, _ = x.shape
-    out = x.new_empty((count, *[ceil(size / stride) for size in picture], outputs), dtype=out_dtype)
+    out_picture = [ceil(size / stride) for size in picture]
+    out = x.new_empty((count, *out_picture, outputs), dtype=out_dtype)
     residual_rows = None if residual is None else dense(residual).reshape(-1, outputs)
     extension().product(
         dense(x),
@@ -94,7 +95,8 @@ def epilogue_gradients(upstream: Tensor, bias: Tensor | None, relu_output: Tenso
     """The gradients of the sum before the ReLU, and of the bias."""
     outputs = upstream.shape[-1]
     bias_gradient = upstream.new_empty(outputs) if bias is None else new_gradient(bias)
-    passed, relu = upstream, None
+    passed = upstream
+    relu = None  # For the C++: the ReLU's output, and where to write what passes back through it.
     if relu_output is not None:
         passed = upstream.new_empty(upstream.shape)
         relu = dense(relu_output).reshape(-1, outputs), array(passed).reshape(-1, outputs)
@@ -121,7 +123,8 @@ class _Product(torch.autograd.Function):
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
         x, weight, bias, relu_output = ctx.saved_tensors
         wants_x, wants_weight, wants_bias, wants_residual, _, _ = ctx.needs_input_grad
-        upstream, bias_gradient = upstream.contiguous(), None
+        upstream = upstream.contiguous()
+        bias_gradient = None
         if wants_bias or relu_output is not None:
             upstream, bias_gradient = epilogue_gradients(upstream, bias if wants_bias else None, relu_output)
         return (

@@ -8,7 +8,6 @@ from mi_fast.kernels import backend, residual_norm_native
 from mi_fast.kernels.checks import expect
 
 EPS = 1e-5
-_SEEDS = 1 << 62
 
 Affine = tuple[Tensor, Tensor]
 """A LayerNorm's weight and bias."""
@@ -23,7 +22,7 @@ def draw_seeds(count: int, dropout: float, device: torch.device) -> list[Tensor 
     """A `seed` for each of `count` calls, from one launch. None where the back end draws its masks itself."""
     if dropout == 0 or backend.choose("residual_norm", device) != "triton":
         return [None] * count
-    return list(torch.randint(_SEEDS, (count,), device=device).unbind())
+    return list(torch.randint(residual_norm_native.SEED_LIMIT, (count,), device=device).unbind())
 
 
 def residual_norm(

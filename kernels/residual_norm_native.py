@@ -9,7 +9,7 @@ from torch.autograd.function import once_differentiable
 from mi_fast.kernels.gradients import new_gradient
 from mi_fast.kernels.native import array, dense, extension
 
-_SEEDS = 1 << 62
+SEED_LIMIT = 1 << 62
 
 
 def _pair(weight: Tensor | None, bias: Tensor | None) -> tuple[Any, Any] | None:
@@ -29,12 +29,22 @@ class ResidualNorm(torch.autograd.Function):
         dropout: float,
         eps: float,
     ) -> tuple[Tensor, Tensor]:
-        seed = int(torch.randint(_SEEDS, ())) if dropout else 0
-        ctx.settings = eps, dropout, seed
+        ctx.eps = eps
+        ctx.dropout = dropout
+        ctx.seed = int(torch.randint(SEED_LIMIT, ())) if dropout else 0
         stream = branch.new_empty(branch.shape)
         normed = branch.new_empty(branch.shape)
-        norms = _pair(inner_weight, inner_bias), _pair(outer_weight, outer_bias)
-        extension().residual_norm(dense(branch), *norms, *ctx.settings, dense(residual), array(stream), array(normed))
+        extension().residual_norm(
+            dense(branch),
+            _pair(inner_weight, inner_bias),
+            _pair(outer_weight, outer_bias),
+            eps,
+            dropout,
+            ctx.seed,
+            dense(residual),
+            array(stream),
+            array(normed),
+        )
         # Without an inner norm, the backward pass needs only the branch's shape.
         kept_branch = stream if inner_weight is None else branch
         ctx.save_for_backward(kept_branch, stream, inner_weight, inner_bias, outer_weight, outer_bias)
@@ -45,21 +55,26 @@ class ResidualNorm(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, dstream: Tensor | None, dnormed: Tensor | None) -> tuple[Tensor | None, ...]:
         branch, stream, *parameters = ctx.saved_tensors
-        has_residual = ctx.needs_input_grad[1]
+        inner = parameters[:2]
+        outer = parameters[2:]
+        _, wants_residual, *_ = ctx.needs_input_grad
         dbranch = stream.new_empty(stream.shape)
-        dresidual = stream.new_empty(stream.shape) if has_residual else None
-        gradients = [None if parameter is None else new_gradient(parameter) for parameter in parameters]
+        dresidual = stream.new_empty(stream.shape) if wants_residual else None
+        dinner = [None if parameter is None else new_gradient(parameter) for parameter in inner]
+        douter = [new_gradient(parameter) for parameter in outer]
         extension().residual_norm_backward(
             dense(branch),
-            _pair(*parameters[:2]),
-            _pair(*parameters[2:]),
-            *ctx.settings,
+            _pair(*inner),
+            _pair(*outer),
+            ctx.eps,
+            ctx.dropout,
+            ctx.seed,
             dense(stream),
             dense(dstream),
             dense(torch.zeros_like(stream) if dnormed is None else dnormed),
             array(dbranch),
             array(dresidual),
-            _pair(*gradients[:2]),
-            _pair(*gradients[2:]),
+            _pair(*dinner),
+            _pair(*douter),
         )
-        return dbranch, dresidual, *gradients, None, None
+        return dbranch, dresidual, *dinner, *douter, None, None

@@ -8,7 +8,7 @@ With an inner norm, the backward pass must read the branch anyway. It then rebui
 residual, which the op before has kept. So it reads no more than it would, and this stream need not be kept.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import triton
@@ -133,6 +133,21 @@ def residual_norm_backward(
         store_sums(sums_ptr, 2 if inner_weight_ptr is None else 4, dbranch_bias, C, BLOCK_C)
 
 
+class _Saved(NamedTuple):
+    """What the backward kernel reads of the forward pass, in the order of its arguments."""
+
+    stream: Tensor | None  # Only without an inner norm. With one, it is rebuilt from `branch` and `residual`.
+    branch: Tensor | None
+    branch_bias: Tensor | None
+    residual: Tensor | None
+    inner_weight: Tensor | None
+    inner_bias: Tensor | None
+    outer_weight: Tensor
+    seed: Tensor | None
+    inner_statistics: Tensor | None
+    outer_statistics: Tensor
+
+
 class ResidualNorm(torch.autograd.Function):
     @staticmethod
     def forward(
@@ -152,7 +167,7 @@ class ResidualNorm(torch.autograd.Function):
         branch_bias, residual = contiguous(branch_bias, residual)
         inner_weight, inner_bias = contiguous(inner_weight, inner_bias)
         outer_weight = outer_weight.contiguous()
-        affines = inner_weight, inner_bias, outer_weight, outer_bias.contiguous()
+        outer_bias = outer_bias.contiguous()
         has_inner = inner_weight is not None
         rows = len(branch)
         ctx.tiling = Tiling.of("residual_norm", branch)
@@ -162,33 +177,62 @@ class ResidualNorm(torch.autograd.Function):
         normed = torch.empty_like(branch)
         outer_statistics = branch.new_empty(rows, 2, dtype=torch.float32)
         inner_statistics = torch.empty_like(outer_statistics) if has_inner else None
-        statistics = inner_statistics, outer_statistics
-        inputs = branch, branch_bias, residual, *affines, seed
         residual_norm_forward[(ctx.tiling.tiles,)](
-            *inputs, stream, normed, *statistics, rows, ctx.dropout, eps, **ctx.tiling.settings
+            branch_ptr=branch,
+            branch_bias_ptr=branch_bias,
+            residual_ptr=residual,
+            inner_weight_ptr=inner_weight,
+            inner_bias_ptr=inner_bias,
+            outer_weight_ptr=outer_weight,
+            outer_bias_ptr=outer_bias,
+            seed_ptr=seed,
+            stream_ptr=stream,
+            normed_ptr=normed,
+            inner_statistics_ptr=inner_statistics,
+            outer_statistics_ptr=outer_statistics,
+            rows=rows,
+            dropout=ctx.dropout,
+            eps=eps,
+            **ctx.tiling.settings,
         )
-        kept = (None, branch, branch_bias, residual) if has_inner else (stream, None, branch_bias, None)
-        ctx.save_for_backward(*kept, inner_weight, inner_bias, outer_weight, seed, *statistics)
+
+        saved = _Saved(
+            stream=None if has_inner else stream,
+            branch=branch if has_inner else None,
+            branch_bias=branch_bias,
+            residual=residual if has_inner else None,
+            inner_weight=inner_weight,
+            inner_bias=inner_bias,
+            outer_weight=outer_weight,
+            seed=seed,
+            inner_statistics=inner_statistics,
+            outer_statistics=outer_statistics,
+        )
+        ctx.save_for_backward(*saved)
         ctx.set_materialize_grads(False)  # The last layer's stream has no gradient, and zeros would cost two passes.
         return stream, normed
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, dstream: Tensor | None, dnormed: Tensor | None) -> tuple[Tensor | None, ...]:
-        saved = ctx.saved_tensors
-        stream, branch, branch_bias, _, _, _, outer_weight, *_ = saved
-        has_inner = stream is None
-        like = branch if has_inner else stream
-        has_bias = branch_bias is not None
+        saved = _Saved(*ctx.saved_tensors)
+        has_inner = saved.inner_weight is not None
+        has_bias = saved.branch_bias is not None
+        like = saved.branch if has_inner else saved.stream
+        assert like is not None
         _, _, wants_residual, *_ = ctx.needs_input_grad
         upstream = contiguous(dstream, torch.zeros_like(like) if dnormed is None else dnormed)
         dbranch = torch.empty_like(like)
         dresidual = torch.empty_like(like) if wants_residual else None
-        sums = ctx.tiling.new_sums(2 + 2 * has_inner + has_bias, like.device)
+        # The sums are the gradients of the outer norm's weight and bias, the inner norm's, and the branch's bias.
+        sum_count = 4 if has_inner else 2
+        if has_bias:
+            sum_count += 1
+        sums = ctx.tiling.new_sums(sum_count, like.device)
         residual_norm_backward[(ctx.tiling.summing_programs,)](
-            *upstream, *saved, dbranch, dresidual, sums, len(like), ctx.dropout, **ctx.tiling.settings
+            *upstream, *saved, dbranch, dresidual, sums, rows=len(like), dropout=ctx.dropout, **ctx.tiling.settings
         )
-        vectors = column_sums(sums, outer_weight.dtype).unbind()
+        vectors = column_sums(sums, saved.outer_weight.dtype).unbind()
         douter = vectors[:2]
         dinner = vectors[2:4] if has_inner else (None, None)
         dbranch_bias = vectors[-1] if has_bias else None

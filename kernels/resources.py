@@ -19,9 +19,11 @@ from unittest import mock
 import torch
 
 from mi_fast.kernels import backend
-from mi_fast.kernels.cases import Case, ofa_huge_cases, ofa_large_cases
+from mi_fast.kernels.case_sets import ofa_huge_cases, ofa_large_cases
+from mi_fast.kernels.cases import Case
 
-SHARED_MEMORY_LIMITS = {80: 163 << 10, 86: 99 << 10, 89: 99 << 10, 90: 227 << 10}
+_KB = 1024
+SHARED_MEMORY_LIMITS = {80: 163 * _KB, 86: 99 * _KB, 89: 99 * _KB, 90: 227 * _KB}  # By compute capability.
 
 
 class Usage(NamedTuple):
@@ -47,7 +49,7 @@ class _AbsentGpu:
     def get_current_target(self) -> Any:
         from triton.backends.compiler import GPUTarget
 
-        return GPUTarget("cuda", self.arch, 32)
+        return GPUTarget("cuda", self.arch, warp_size=32)
 
 
 @contextmanager
@@ -79,8 +81,16 @@ def measure(cases: Sequence[Case], arch: int, dtype: torch.dtype = torch.bfloat1
     usages = {}
     for case in cases:
         for kernel in compile_case(case, arch, dtype):
-            if kernel.hash not in usages:
-                usages[kernel.hash] = Usage(kernel.name, case.label, *_registers(kernel), kernel.metadata.shared)
+            if kernel.hash in usages:
+                continue
+            registers, spill_bytes = _registers(kernel)
+            usages[kernel.hash] = Usage(
+                kernel=kernel.name,
+                case=case.label,
+                registers=registers,
+                spill_bytes=spill_bytes,
+                shared_bytes=kernel.metadata.shared,
+            )
     return list(usages.values())
 
 
@@ -105,7 +115,7 @@ def main() -> None:
     print("| Kernel | Case |", *(f"sm_{arch} |" for arch in architectures))
     print("|---" * (2 + len(architectures)) + "|")
     for row in zip(*columns):
-        cells = (f"{usage.registers} / {usage.spill_bytes} / {usage.shared_bytes / 1024:.0f} |" for usage in row)
+        cells = (f"{usage.registers} / {usage.spill_bytes} / {usage.shared_bytes / _KB:.0f} |" for usage in row)
         print(f"| `{row[0].kernel}` | {row[0].case} |", *cells)
 
 

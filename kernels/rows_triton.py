@@ -25,9 +25,9 @@ SUM_COLUMNS = 16  # Narrow, so that even one vector of 1,024 sums spreads over h
 
 @dataclass(frozen=True)
 class Tiling:
-    tiles: int
-    summing_programs: int
-    settings: dict[str, int]
+    tiles: int  # A forward kernel runs one program for each.
+    summing_programs: int  # The programs of a backward kernel.
+    settings: dict[str, int]  # Keyword arguments for either.
 
     @classmethod
     def of(cls, op_name: str, x: Tensor) -> "Tiling":
@@ -40,7 +40,8 @@ class Tiling:
         warps = min(block_rows * block // ELEMENTS_PER_WARP, MAX_WARPS)
         tiles = triton.cdiv(rows, block_rows)
         programs = min(tiles, processors(x.device) * WARPS_PER_PROCESSOR // warps)
-        return cls(tiles, programs, {"C": width, "BLOCK_ROWS": block_rows, "BLOCK_C": block, "num_warps": warps})
+        settings = {"C": width, "BLOCK_ROWS": block_rows, "BLOCK_C": block, "num_warps": warps}
+        return cls(tiles=tiles, summing_programs=programs, settings=settings)
 
     def new_sums(self, count: int, device: torch.device) -> Tensor:
         """Room for `count` column sums from each program."""
@@ -63,7 +64,9 @@ def column_sums(matrices: Tensor, dtype: torch.dtype) -> Tensor:
     """Contiguous [count, rows, C] to [count, C], for up to a few thousand rows. Torch would take three launches."""
     count, rows, width = matrices.shape
     out = matrices.new_empty(count, width, dtype=dtype)
-    sum_rows[triton.cdiv(width, SUM_COLUMNS), count](matrices, out, rows, width, SUM_ROWS, SUM_COLUMNS, num_warps=8)
+    sum_rows[triton.cdiv(width, SUM_COLUMNS), count](
+        matrices, out, rows=rows, width=width, BLOCK_ROWS=SUM_ROWS, BLOCK_C=SUM_COLUMNS, num_warps=8
+    )
     return out
 
 

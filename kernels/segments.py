@@ -33,6 +33,18 @@ class Segments:
         return len(self.starts) - 1
 
 
+@dataclass(frozen=True)
+class Pattern:
+    """How attention pairs packed queries with packed keys: all that it takes but q, k, v and the bias."""
+
+    queries: Segments
+    keys: Segments
+    bias_rows: Tensor | None
+    """int32 [query rows]: each query's row of the bias. None in self-attention, where it is the key's bias index."""
+    scale: float
+    causal: bool
+
+
 def padded_rows(segments: Segments) -> tuple[Tensor, Tensor]:
     """The row of each position (long [B, longest]; 0 past a segment's end), and which positions exist."""
     rows = segments.starts[:-1, None] + torch.arange(segments.longest, device=segments.starts.device)
@@ -46,4 +58,5 @@ def packed_slots(segments: Segments, rows: int) -> tuple[Tensor, Tensor]:
     row = torch.arange(rows, device=starts.device)
     segment = torch.searchsorted(starts, row, right=True) - 1
     valid = segment < segments.count
-    return (segment * segments.longest + row - starts[segment]) * valid, valid
+    slots = segment * segments.longest + row - starts[segment]
+    return slots * valid, valid

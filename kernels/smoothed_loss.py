@@ -22,12 +22,13 @@ def smoothed_loss(logits: Tensor, targets: Tensor, vocabulary_size: int, smoothi
     if not 0 <= smoothing < 1:
         raise ValueError(f"smoothing must be at least 0 and below 1, not {smoothing}")
     uniform_weight = smoothing / (vocabulary_size - 1)
-    weights = 1 - smoothing - uniform_weight, uniform_weight
+    target_weight = 1 - smoothing - uniform_weight
     if backend.choose("smoothed_loss", logits.device) == "triton":
         from mi_fast.kernels.smoothed_loss_triton import SmoothedLoss
 
-        return SmoothedLoss.apply(logits, targets, vocabulary_size, *weights)
-    return backend.plain("smoothed_loss", logits.device, reference)(logits, targets, vocabulary_size, *weights)
+        return SmoothedLoss.apply(logits, targets, vocabulary_size, target_weight, uniform_weight)
+    compute = backend.plain("smoothed_loss", logits.device, reference)
+    return compute(logits, targets, vocabulary_size, target_weight, uniform_weight)
 
 
 def reference(

@@ -62,8 +62,10 @@ def smoothed_loss_backward(
     BLOCK_V: tl.constexpr,
 ):
     # fmt: on
-    row, columns = tl.program_id(0), tl.program_id(1) * BLOCK_V + tl.arange(0, BLOCK_V)
-    start, target = row.to(tl.int64) * width, tl.load(targets_ptr + row)
+    row = tl.program_id(0)
+    columns = tl.program_id(1) * BLOCK_V + tl.arange(0, BLOCK_V)
+    start = row.to(tl.int64) * width
+    target = tl.load(targets_ptr + row)
     dlogits = tl.zeros([BLOCK_V], tl.float32)
     if target >= 0:
         logits, is_word = _load_logits(logits_ptr + start, columns, width, vocabulary_size)
@@ -78,10 +80,19 @@ class SmoothedLoss(torch.autograd.Function):
         ctx: Any, logits: Tensor, targets: Tensor, vocabulary_size: int, target_weight: float, uniform_weight: float
     ) -> Tensor:
         check_dtype("smoothed_loss", logits)
-        logits, targets = logits.contiguous(), targets.contiguous()
-        ctx.settings = logits.shape[1], vocabulary_size, target_weight, uniform_weight, BLOCK_V
-        losses, lse = (logits.new_empty(len(logits), dtype=torch.float32) for _ in range(2))
-        smoothed_loss_forward[(len(logits),)](logits, targets, losses, lse, *ctx.settings, num_warps=16)
+        logits = logits.contiguous()
+        targets = targets.contiguous()
+        rows, width = logits.shape
+        ctx.settings = {
+            "width": width,
+            "vocabulary_size": vocabulary_size,
+            "target_weight": target_weight,
+            "uniform_weight": uniform_weight,
+            "BLOCK_V": BLOCK_V,
+        }
+        losses = logits.new_empty(rows, dtype=torch.float32)
+        lse = logits.new_empty(rows, dtype=torch.float32)
+        smoothed_loss_forward[(rows,)](logits, targets, losses, lse, **ctx.settings, num_warps=16)
         ctx.save_for_backward(logits, targets, lse)
         return losses.sum()
 
@@ -91,6 +102,6 @@ class SmoothedLoss(torch.autograd.Function):
         logits, targets, lse = ctx.saved_tensors
         dlogits = torch.empty_like(logits)
         smoothed_loss_backward[len(logits), triton.cdiv(logits.shape[1], BLOCK_V)](
-            logits, targets, lse, dloss, dlogits, *ctx.settings, num_warps=8
+            logits, targets, lse, dloss, dlogits, **ctx.settings, num_warps=8
         )
         return dlogits, None, None, None, None

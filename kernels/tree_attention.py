@@ -49,7 +49,8 @@ def reference(q: Tensor, pool: Tensor, paths: Tensor, bias: Tensor, scale: float
     nodes, heads, width = q.shape
     depth = paths.shape[1]
     elements = CPU_CHUNK_ELEMENTS if q.is_cpu else GPU_CHUNK_ELEMENTS
-    chunk = min(max(elements // (depth * 2 * heads * width), 1), MAX_CHUNK_NODES)
+    elements_per_node = depth * 2 * heads * width
+    chunk = min(max(elements // elements_per_node, 1), MAX_CHUNK_NODES)
     present = paths >= 0
     lengths = present.sum(1)
     # Empty places repeat the root: another row of the pool could hold a NaN, which no mask removes.
@@ -59,7 +60,8 @@ def reference(q: Tensor, pool: Tensor, paths: Tensor, bias: Tensor, scale: float
     out = q.new_empty(q.shape)
     for first in range(0, nodes, chunk):
         part = slice(first, first + chunk)
-        k, v = pool.index_select(0, rows[part].flatten()).view(-1, depth, 2, heads, width).permute(2, 0, 3, 1, 4)
+        gathered = pool.index_select(0, rows[part].flatten()).view(-1, depth, 2, heads, width)
+        k, v = gathered.permute(2, 0, 3, 1, 4)  # Each [nodes, H, depth, D].
         mask = bias_by_row.index_select(0, last[part]).masked_fill_(~present[part, None], -torch.inf)
         out[part] = F.scaled_dot_product_attention(q[part, :, None], k, v, mask[:, :, None], scale=scale)[:, :, 0]
     return out.masked_fill_((lengths == 0)[:, None, None], 0)

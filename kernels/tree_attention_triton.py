@@ -25,7 +25,8 @@ def tree_attention_forward(
 ):
     # fmt: on
     # The head varies fastest: neighbouring programs then read neighbouring memory.
-    node, head = (tl.program_id(0) // H).to(tl.int64), tl.program_id(0) % H
+    node = (tl.program_id(0) // H).to(tl.int64)
+    head = tl.program_id(0) % H
     paths_ptr += node * depth
     present = tl.zeros([BLOCK_PATH], tl.int32)
     for j0 in range(0, depth, BLOCK_PATH):
@@ -48,7 +49,8 @@ def tree_attention_forward(
         bias = tl.load(bias_ptr + j, mask=j < length, other=float("-inf")).to(tl.float32)
         s = tl.sum(k * q[None, :], 1) + bias
         new_top = tl.maximum(top, tl.max(s))
-        p, decay = tl.exp(s - new_top), tl.exp(top - new_top)
+        p = tl.exp(s - new_top)
+        decay = tl.exp(top - new_top)
         total = total * decay + p
         acc = acc * decay + p[:, None] * v
         top = new_top
@@ -64,10 +66,22 @@ def attend(q: Tensor, pool: Tensor, paths: Tensor, bias: Tensor, scale: float) -
     if bias.stride(2) != 1:
         bias = bias.contiguous()
     out = q.new_empty(q.shape)
-    tensors = q, pool.contiguous(), paths.contiguous(), bias, out
-    sizes = paths.shape[1], q.stride(0), bias.stride(0), bias.stride(1), heads, width
     block_d = triton.next_power_of_2(width)
     tree_attention_forward[(nodes * heads,)](
-        *tensors, float(scale), *sizes, block_d, BLOCK_PATH, num_warps=2 if block_d <= 64 else 4
+        q_ptr=q,
+        pool_ptr=pool.contiguous(),
+        paths_ptr=paths.contiguous(),
+        bias_ptr=bias,
+        out_ptr=out,
+        scale=float(scale),
+        depth=paths.shape[1],
+        q_stride=q.stride(0),
+        bias_head_stride=bias.stride(0),
+        bias_row_stride=bias.stride(1),
+        H=heads,
+        D=width,
+        BLOCK_D=block_d,
+        BLOCK_PATH=BLOCK_PATH,
+        num_warps=2 if block_d <= 64 else 4,
     )
     return out

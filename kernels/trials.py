@@ -9,10 +9,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from mi_fast.kernels import backend
-from mi_fast.kernels.backend import Backend
+from mi_fast.kernels import backend, internals
 from mi_fast.kernels.cases import Case
 from mi_fast.kernels.faults import cause_of, is_usable
+from mi_fast.kernels.modes import Backend
 from mi_fast.kernels.verify import judge
 
 TIMED_RUNS = 5
@@ -81,14 +81,17 @@ def milliseconds(run: Callable[[], object], device: torch.device) -> float:
     if device.type != "cuda":
         return 1000 * statistics.median(host_seconds)
 
-    times = []
+    # The device waits this long before each run, so that the host has queued all of it by the time it starts.
+    head_start_cycles = int(2 * min(host_seconds) * _CYCLES_PER_SECOND)
+    device_ms = []
     with torch.cuda.device(device):
         for _ in range(TIMED_RUNS):
-            start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
-            torch.cuda._sleep(int(2 * min(host_seconds) * _CYCLES_PER_SECOND))  # Meanwhile the host queues the run.
+            start = torch.cuda.Event(enable_timing=True)
+            end = torch.cuda.Event(enable_timing=True)
+            internals.keep_gpu_busy(head_start_cycles)
             start.record()
             run()
             end.record()
             end.synchronize()
-            times.append(start.elapsed_time(end))
-    return statistics.median(times)
+            device_ms.append(start.elapsed_time(end))
+    return statistics.median(device_ms)

@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 
 from mi_fast.kernels import backend
-from mi_fast.kernels.cases import Case, awkward_cases
+from mi_fast.kernels.case_sets import awkward_cases
+from mi_fast.kernels.cases import Case
 
 # Added to the tolerance, in units of the largest value. Where the reference is all but exact, it leaves room for fp32
 # sums in another order and for fast exponentials.
@@ -41,7 +42,8 @@ def verify(device: torch.device | str) -> list[Check]:
 def compare(case: Case, results: Sequence[Tensor], device: torch.device | str, dtype: torch.dtype) -> Check:
     """Judges what some back end returned for `case.run(case.inputs(device, dtype))`."""
     with backend.use("reference"):
-        exact, plain = (case.run(case.inputs(device, each)) for each in (torch.float64, dtype))
+        exact = case.run(case.inputs(device, torch.float64))
+        plain = case.run(case.inputs(device, dtype))
     return judge(case.op, results, exact, plain)
 
 
@@ -51,7 +53,8 @@ def judge(op: str, results: Sequence[Tensor], exact: Sequence[Tensor], plain: Se
     for result, truth, rounded in zip(results, exact, plain, strict=True):
         error = _largest(result - truth) if result.shape == truth.shape else float("inf")
         tolerance = 2 * _largest(rounded - truth) + FP32_SLACK * _largest(truth)
-        checks.append(Check(op, error, tolerance, error <= tolerance and result.dtype == rounded.dtype))
+        passed = error <= tolerance and result.dtype == rounded.dtype
+        checks.append(Check(op, max_error=error, tolerance=tolerance, passed=passed))
     return _worst(checks)
 
 
@@ -60,4 +63,10 @@ def _largest(tensor: Tensor) -> float:
 
 
 def _worst(checks: Sequence[Check]) -> Check:
-    return max(checks, key=lambda check: (not check.passed, check.tolerance and check.max_error / check.tolerance))
+    """A failed check before any that passed, then the one that uses most of its tolerance."""
+
+    def badness(check: Check) -> tuple[bool, float]:
+        used_share = check.max_error / check.tolerance if check.tolerance else 0.0
+        return not check.passed, used_share
+
+    return max(checks, key=badness)

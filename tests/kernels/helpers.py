@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from mi_fast.kernels import backend
-from mi_fast.kernels.cases import awkward_cases
+from mi_fast.kernels.case_sets import awkward_cases
 
 
 def each_case(*ops):

@@ -49,8 +49,8 @@ def test_references_work_where_triton_is_not_installed():
 import sys
 sys.modules["triton"] = None
 import torch
-from mi_fast.kernels import backend, cases, fp8_linear, verify
-for case in cases.awkward_cases():
+from mi_fast.kernels import backend, case_sets, fp8_linear, verify
+for case in case_sets.awkward_cases():
     case.outputs(case.inputs("cpu", torch.float32))
 backend.choose("self_attention", "cuda")
 """

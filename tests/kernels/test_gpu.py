@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from bench.timing import graphed
-from mi_fast.kernels import backend, cases
+from mi_fast.kernels import backend, case_sets, cases
 from mi_fast.kernels.residual_norm import residual_norm
 from mi_fast.kernels.verify import compare
 from tests.kernels.helpers import each_case
@@ -20,7 +20,10 @@ def poisoned_buffers():
 
 @pytest.mark.parametrize(
     "case",
-    [case.repeatable or case for case in (*cases.awkward_cases(), *cases.ofa_large_cases(), *cases.ofa_huge_cases())],
+    [
+        case.repeatable or case
+        for case in (*case_sets.awkward_cases(), *case_sets.ofa_large_cases(), *case_sets.ofa_huge_cases())
+    ],
     ids=lambda case: f"{case.op}: {case.label}",
 )
 @pytest.mark.parametrize("gpu_mode", ["auto", "triton"])

@@ -5,7 +5,7 @@ import importlib
 import pytest
 import torch
 
-from mi_fast.kernels import backend, cases, native
+from mi_fast.kernels import backend, case_sets, cases, native
 from mi_fast.kernels.attention import self_attention
 from mi_fast.kernels.batched_product import batched_product
 from mi_fast.kernels.convolution import convolution
@@ -72,7 +72,7 @@ def batched_case(rows, depth, columns, *, transposed):
 
 CASES = [
     *(batched_case(*shape, transposed=flag) for shape in [(1, 1, 1), (1, 33, 70), (50, 131, 200)] for flag in (0, 1)),
-    *(case for case in cases.awkward_cases() if case.op in backend.IMPLEMENTED["native"]),
+    *(case for case in case_sets.awkward_cases() if case.op in backend.IMPLEMENTED["native"]),
     cases.self_attention_case([200, 97], 3, 7),
     cases.self_attention_case([150, 0, 99, 130], 4, 64, causal=True),
     linear_case(1, 1, 1),

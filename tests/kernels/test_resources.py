@@ -13,7 +13,7 @@ ROOT = Path(__file__).parents[2]
 
 SCRIPT = """
 import json
-from mi_fast.kernels import cases, resources
+from mi_fast.kernels import case_sets, cases, resources
 
 def sized(n):
     return [
@@ -28,8 +28,8 @@ def sized(n):
         cases.residual_norm_case(n, 1024, dropout=0.1),
         cases.conv_epilogue_case(n, 1024, n, residual=True),
         cases.position_bias_case(16, 576 + 64 * n, 24),
-        cases.smoothed_loss_case(n, cases.OFA_VOCABULARY, 0.1),
-        cases.option_logprobs_case(n, n, cases.OFA_VOCABULARY, 1024),
+        cases.smoothed_loss_case(n, case_sets.OFA_VOCABULARY, 0.1),
+        cases.option_logprobs_case(n, n, case_sets.OFA_VOCABULARY, 1024),
         cases.adamw_update_case(64 * n),
     ]
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 import torch
 
-from mi_fast.kernels import backend, cases, verify
+from mi_fast.kernels import backend, case_sets, cases, verify
 from tests.kernels.helpers import each_case
 
 ONE_CASE_PER_OP = [
@@ -95,6 +95,6 @@ def test_verify_reports_each_op_by_its_worst_case(device, monkeypatch):
 
 
 def test_every_kernel_has_cases():
-    of_a_model = cases.model_cases(width=32, heads=2, resnet_width=8, grid=2, vocabulary_size=70, samples=2)
-    for group in (cases.awkward_cases(), cases.ofa_large_cases(), of_a_model, ONE_CASE_PER_OP):
+    of_a_model = case_sets.model_cases(width=32, heads=2, resnet_width=8, grid=2, vocabulary_size=70, samples=2)
+    for group in (case_sets.awkward_cases(), case_sets.ofa_large_cases(), of_a_model, ONE_CASE_PER_OP):
         assert {case.op for case in group} == backend.IMPLEMENTED["triton"]

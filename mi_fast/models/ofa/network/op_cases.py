@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import torch
 
-from mi_fast.kernels.cases import Case, model_cases
+from mi_fast.kernels.case_sets import model_cases
+from mi_fast.kernels.cases import Case
 from mi_fast.models.ofa.network.architecture import Settings
 
 _TRAINING_ONLY = ("smoothed_loss", "adamw_update")
