@@ -18,6 +18,8 @@ from mi_fast.models.ofa.tokens.vqgan import VQGAN
 from mi_fast.runtime.errors import UserError
 from mi_fast.runtime.tensor_files import shapes_only
 
+_MAX_CODE_GRID = 32  # The decoder has positions for 1,024 codes.
+
 
 def empty_model(settings: Settings, vocabulary_size: int) -> OFA:
     with shapes_only():
@@ -41,11 +43,14 @@ class Bundle:
         settings = self.settings
         if not PATCH_PX <= settings.image_size <= PATCH_PX * MAX_GRID:
             raise UserError(f"image_size={settings.image_size} is outside OFA's {PATCH_PX} to {PATCH_PX * MAX_GRID}")
-        if settings.code_image_size % CODE_PX or not 1 <= settings.code_grid <= 32:
-            raise UserError(f"code_image_size={settings.code_image_size} must be a multiple of {CODE_PX}, up to 256")
+        if settings.code_image_size % CODE_PX or not 1 <= settings.code_grid <= _MAX_CODE_GRID:
+            raise UserError(
+                f"code_image_size={settings.code_image_size} must be a multiple of {CODE_PX}, "
+                f"up to {CODE_PX * _MAX_CODE_GRID}"
+            )
         if self.vqgan and self.vqgan.codes != settings.codes:
             raise UserError(f"the VQ-GAN has {self.vqgan.codes:,} codes, and the model's vocabulary {settings.codes:,}")
-        _ = self.bin_grid
+        _ = self.bin_grid  # Making it checks the settings of the bins.
 
     @property
     def bin_grid(self) -> BinGrid:

@@ -16,7 +16,9 @@ from mi_fast.runtime.files import check_format, read_json, read_yaml, write_json
 from mi_fast.runtime.tensor_files import check_tensors, read_tensors, write_tensors
 
 FORMAT_VERSION = 1
-SETTINGS_FILE, WEIGHTS_FILE, INSTRUCTIONS_FILE = "settings.json", "model.safetensors", "instructions.yaml"
+SETTINGS_FILE = "settings.json"
+WEIGHTS_FILE = "model.safetensors"
+INSTRUCTIONS_FILE = "instructions.yaml"
 _VQGAN_FILE = "vqgan.safetensors"
 MODEL_FILES = (SETTINGS_FILE, WEIGHTS_FILE, INSTRUCTIONS_FILE, _VQGAN_FILE, "vqgan.yaml", *TOKENIZER_FILES)
 
@@ -42,17 +44,20 @@ def read_all_but_weights(folder: Path) -> tuple[Bundle, float]:
     """A bundle with no weights, and the scale of its adapters."""
     path = folder / SETTINGS_FILE
     stored = read_json(path)
-    check_format(path, stored.get("format_version") if isinstance(stored, dict) else None, FORMAT_VERSION)
+    stored_version = stored.get("format_version") if isinstance(stored, dict) else None
+    check_format(path, stored_version, FORMAT_VERSION)
     try:
         settings = TypeAdapter(Settings).validate_python(stored)
     except ValidationError as error:
         fault = error.errors()[0]
-        raise UserError(f"{path}: {'.'.join(map(str, fault['loc']))}: {fault['msg']}") from None
+        key = ".".join(map(str, fault["loc"]))
+        raise UserError(f"{path}: {key}: {fault['msg']}") from None
     vocabulary = Vocabulary.read(folder, settings.codes, settings.bins)
     vqgan = VQGAN.read(folder / _VQGAN_FILE) if (folder / _VQGAN_FILE).exists() else None
     instructions, _ = read_yaml(folder / INSTRUCTIONS_FILE)
     with located(path):
-        return Bundle({}, settings, vocabulary, instructions, vqgan), stored.get("lora_scale", 0.0)
+        bundle = Bundle(weights={}, settings=settings, vocabulary=vocabulary, instructions=instructions, vqgan=vqgan)
+    return bundle, stored.get("lora_scale", 0.0)
 
 
 def read_folder(folder: Path) -> Bundle:

@@ -20,4 +20,6 @@ def source_fingerprint(name: str | Path | None) -> str | None:
     files = [path] if path.is_file() else sorted(file for file in path.iterdir() if file.name in _DECIDING_FILES)
     if not files:
         return None
-    return hashlib.sha256(file_digests([str(file) for file in files]).astype("<u8").tobytes()).hexdigest()[:16]
+    digests = file_digests([str(file) for file in files])
+    little_endian = digests.astype("<u8").tobytes()  # The same bytes on every machine.
+    return hashlib.sha256(little_endian).hexdigest()[:16]

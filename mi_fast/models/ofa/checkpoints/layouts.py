@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from mi_fast.kernels.position_bias import MAX_GRID, text_bucket
+from mi_fast.kernels.position_bias import IMAGE_OFFSETS, MAX_GRID, text_bucket
 from mi_fast.models.ofa.network.layers import pad_rows
 from mi_fast.runtime.errors import UserError
 
@@ -15,6 +15,9 @@ EMBEDDING = "encoder.embed_tokens.weight"
 _TIED = ("decoder.embed_tokens.weight", "decoder.output_projection.weight")
 _DERIVED = re.compile(r".*\.(version|\w+_rp_bucket|image_position_idx|num_batches_tracked)")
 
+UPSTREAM_POSITIONS = 1024  # The longest text, and the most codes, that OFA's own code has buffers for.
+
+# Patterns and their replacements, applied in this order.
 _MODULE_TO_FAIRSEQ = (
     (r"^embed_tokens$", EMBEDDING),
     (r"\.(inputs|positions|final)\.", "."),
@@ -42,7 +45,9 @@ def _fairseq_names(name: str) -> list[str]:
     for pattern, replacement in _MODULE_TO_FAIRSEQ:
         name = re.sub(pattern, replacement, name)
     stacked = re.search(r"\.(qkv|kv)_proj\.", name)
-    return [name.replace(stacked[0], f".{letter}_proj.") for letter in stacked[1]] if stacked else [name]
+    if not stacked:
+        return [name]
+    return [name.replace(stacked[0], f".{letter}_proj.") for letter in stacked[1]]
 
 
 def to_fairseq(tensors: Mapping[str, Tensor], vocabulary_size: int) -> dict[str, Tensor]:
@@ -52,7 +57,9 @@ def to_fairseq(tensors: Mapping[str, Tensor], vocabulary_size: int) -> dict[str,
         names = _fairseq_names(name)
         if name.endswith(".kernel"):
             tensor = tensor.permute(0, 3, 1, 2)
-        renamed |= zip(names, (tensor[:vocabulary_size] if names == [EMBEDDING] else tensor).chunk(len(names)))
+        if names == [EMBEDDING]:
+            tensor = tensor[:vocabulary_size]
+        renamed |= zip(names, tensor.chunk(len(names)))
     return renamed
 
 
@@ -64,7 +71,9 @@ def from_fairseq(tensors: Mapping[str, Tensor], names: Iterable[str], embedding_
         tensor = torch.cat(pieces) if len(pieces) > 1 else pieces[0]
         if name.endswith(".kernel"):
             tensor = tensor.permute(0, 2, 3, 1)
-        renamed[name] = (pad_rows(tensor, embedding_rows) if name == "embed_tokens" else tensor).contiguous()
+        if name == "embed_tokens":
+            tensor = pad_rows(tensor, embedding_rows)
+        renamed[name] = tensor.contiguous()
     return renamed
 
 
@@ -88,13 +97,33 @@ def to_hugging_face(weights: Mapping[str, Tensor], code_grid: int) -> dict[str, 
     for name in weights:
         if name.endswith("running_mean"):
             tensors[name.replace("running_mean", "num_batches_tracked")] = torch.tensor(0)
-    text, cell, offsets = torch.arange(1024), torch.arange(MAX_GRID**2), 2 * MAX_GRID - 1
-    dy, dx = (axis[:, None] - axis + MAX_GRID - 1 for axis in (cell // MAX_GRID, cell % MAX_GRID))
-    image_buckets = torch.nn.functional.pad(dy * offsets + dx, (1, 0, 1, 0))
-    image_buckets[0], image_buckets[:, 0], image_buckets[0, 0] = offsets**2, offsets**2 + 1, offsets**2 + 2
+    position = torch.arange(UPSTREAM_POSITIONS)
+    image_buckets = _image_buckets()
     for side in ("encoder", "decoder"):
-        tensors[f"{side}.token_rp_bucket"] = text_bucket(text[:, None] - text)
+        tensors[f"{side}.token_rp_bucket"] = text_bucket(position[:, None] - position)
         tensors[f"{side}.image_rp_bucket"] = image_buckets
-    ids = [0, *(row * MAX_GRID + column + 1 for row in range(code_grid) for column in range(code_grid))]
-    tensors["decoder.image_position_idx"] = torch.tensor(ids + [1024] * (1025 - len(ids)))
+    tensors["decoder.image_position_idx"] = _code_positions(code_grid)
     return tensors
+
+
+def _image_buckets() -> Tensor:
+    """The image table's row for each query and key, over the start token and then the largest grid's cells."""
+    cell = torch.arange(MAX_GRID**2)
+    y = cell // MAX_GRID
+    x = cell % MAX_GRID
+    dy = y[:, None] - y + MAX_GRID - 1
+    dx = x[:, None] - x + MAX_GRID - 1
+    buckets = torch.nn.functional.pad(dy * IMAGE_OFFSETS + dx, (1, 0, 1, 0))
+    first_start_row = IMAGE_OFFSETS**2
+    buckets[0] = first_start_row  # The start token as the query,
+    buckets[:, 0] = first_start_row + 1  # as the key,
+    buckets[0, 0] = first_start_row + 2  # and as both.
+    return buckets
+
+
+def _code_positions(code_grid: int) -> Tensor:
+    """The position embedding's row for the start token and for each code, padded as upstream pads it."""
+    rows = [0]
+    rows += [1 + y * MAX_GRID + x for y in range(code_grid) for x in range(code_grid)]
+    unused = 1 + UPSTREAM_POSITIONS - len(rows)
+    return torch.tensor(rows + [UPSTREAM_POSITIONS] * unused)

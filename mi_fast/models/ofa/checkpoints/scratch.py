@@ -36,20 +36,30 @@ def scratch_size(model: str) -> Architecture | None:
     return size
 
 
+def _gain(name: str, shape: torch.Size) -> float:
+    for ending, gain in _GAINS.items():
+        if name.endswith(ending):
+            return gain
+    is_kernel = len(shape) == 4
+    return _KERNEL_GAIN if is_kernel else 1.0
+
+
 def _initial(name: str, shape: torch.Size, generator: torch.Generator) -> Tensor:
     if name.endswith(("bias", "running_mean", "pos_q_linear.weight")) or "rel_pos_table" in name:
         return torch.zeros(shape)
-    gain = next((gain for end, gain in _GAINS.items() if name.endswith(end)), _KERNEL_GAIN if len(shape) == 4 else 1.0)
+    gain = _gain(name, shape)
     if len(shape) == 1:
         return torch.full(shape, gain)
     if name.endswith(("q_proj.weight", "v_proj.weight")):
         return torch.nn.init.orthogonal_(torch.empty(shape), gain, generator).contiguous()
-    return torch.randn(shape, generator=generator) * gain * shape[1:].numel() ** -0.5
+    fan_in = shape[1:].numel()
+    return torch.randn(shape, generator=generator) * gain * fan_in**-0.5
 
 
 def _start_as_lookups(weights: dict[str, Tensor]) -> None:
     """Attention starts by finding states like the query's and passing them on. Random weights learn that slowly."""
-    for block in [name.removesuffix("q_proj.weight") for name in weights if name.endswith(".q_proj.weight")]:
+    blocks = [name.removesuffix("q_proj.weight") for name in weights if name.endswith(".q_proj.weight")]
+    for block in blocks:
         weights[f"{block}k_proj.weight"].copy_(weights[f"{block}q_proj.weight"])
         weights[f"{block}out_proj.weight"].copy_(weights[f"{block}v_proj.weight"].T)
 
@@ -57,11 +67,15 @@ def _start_as_lookups(weights: dict[str, Tensor]) -> None:
 def _start_with_word_order(weights: dict[str, Tensor]) -> None:
     """Only the attention bias knows the order of tokens, so half of a first layer's heads each read an earlier one."""
     for name, table in weights.items():
-        if "token_rel_pos_table" in name:
-            itself, heads = len(table) // 2, table.shape[1]
-            if name.startswith("encoder."):
-                table[itself] = -_STRONG_BIAS  # Or a lookup would find little but the word itself.
-            for head in range(heads // 2) if name.endswith(".0.weight") else ():
+        if "token_rel_pos_table" not in name:
+            continue
+        rows, heads = table.shape
+        itself = rows // 2  # The row for a distance of 0. The rows after it are for earlier and earlier tokens.
+        if name.startswith("encoder."):
+            table[itself] = -_STRONG_BIAS  # Or a lookup would find little but the word itself.
+        is_first_layer = name.endswith(".0.weight")
+        if is_first_layer:
+            for head in range(heads // 2):
                 table[itself + 1 + head, head] = _STRONG_BIAS
 
 

@@ -22,7 +22,8 @@ def _local_or_downloaded(name: str, patterns: Sequence[str]) -> Path:
     if path.exists():
         return path
     # A mistyped local path is not sent to the hub as a name.
-    if not _HUB_NAME.fullmatch(name) or path.parent.is_dir() or path.suffix in (".pt", ".bin", ".safetensors"):
+    looks_local = path.parent.is_dir() or path.suffix in (".pt", ".bin", ".safetensors")
+    if looks_local or not _HUB_NAME.fullmatch(name):
         raise UserError(f"{name}: no such file or folder")
     from huggingface_hub import snapshot_download
 
@@ -40,15 +41,18 @@ def find_tokenizer(name: str) -> Path:
     return _local_or_downloaded(name, TOKENIZER_FILES)
 
 
+def _has_settings(folder: Path) -> bool:
+    """Ours, or those of the Hugging Face layout."""
+    return (folder / SETTINGS_FILE).exists() or (folder / upstream.CONFIG_FILE).exists()
+
+
 def find_model(name: str) -> Path:
     if name.startswith(PREFIX):
         raise UserError(f"{name} has no weights; it only serves as the start of training")
     path = _local_or_downloaded(name, ["*.json", "*.yaml", "*.safetensors", *upstream.WEIGHT_FILES, *TOKENIZER_FILES])
-    if path.is_file() or (path / SETTINGS_FILE).exists() or (path / upstream.CONFIG_FILE).exists():
-        beside_its_settings = path.name in upstream.WEIGHT_FILES and any(
-            path.with_name(settings).exists() for settings in (SETTINGS_FILE, upstream.CONFIG_FILE)
-        )
-        return path.parent if beside_its_settings else path
+    if path.is_file() or _has_settings(path):
+        is_part_of_a_folder = path.name in upstream.WEIGHT_FILES and _has_settings(path.parent)
+        return path.parent if is_part_of_a_folder else path
     if (path / "model" / SETTINGS_FILE).exists():
         return path / "model"
     if checkpoints := sorted(path.glob("checkpoints/step-*")):
@@ -70,5 +74,6 @@ def read_model(name: str, tokenizer: str | None = None) -> Bundle:
 def export_model(bundle: Bundle, output: Path, *, hugging_face: bool) -> None:
     if output.exists() and (output.is_file() or any(output.iterdir())):
         raise UserError(f"{output}: already exists; name a new folder")
+    write = upstream.write_hugging_face if hugging_face else write_folder
     with atomic(output) as partial:
-        (upstream.write_hugging_face if hugging_face else write_folder)(bundle, partial)
+        write(bundle, partial)

@@ -1,10 +1,11 @@
 """OFA's sizes, and the settings that belong to a set of weights."""
 
 from dataclasses import dataclass
+from math import ceil
 from typing import Any, Literal
 
-PATCH_PX = 16
-CODE_PX = 8
+PATCH_PX = 16  # The side of the square of pixels that one of the encoder's patches stands for.
+CODE_PX = 8  # The same for one code of a generated picture.
 
 
 @dataclass(frozen=True)
@@ -28,13 +29,21 @@ class Architecture:
 RESNETS = {"resnet50": (3, 4, 6), "resnet101": (3, 4, 23), "resnet152": (3, 8, 36)}
 # pico and nano are not OFA's: they train on two cores.
 SIZES = {
-    "pico": Architecture(32, 2, 1, 1, (1, 1, 1), resnet_width=8),
-    "nano": Architecture(64, 4, 2, 2, (1, 1, 1), resnet_width=8),
-    "tiny": Architecture(256, 4, 4, 4, RESNETS["resnet50"]),
-    "medium": Architecture(512, 8, 4, 4, RESNETS["resnet101"]),
-    "base": Architecture(768, 12, 6, 6, RESNETS["resnet101"]),
-    "large": Architecture(1024, 16, 12, 12, RESNETS["resnet152"]),
-    "huge": Architecture(1280, 16, 24, 12, RESNETS["resnet152"]),
+    "pico": Architecture(
+        width=32, heads=2, encoder_layers=1, decoder_layers=1, resnet_blocks=(1, 1, 1), resnet_width=8
+    ),
+    "nano": Architecture(
+        width=64, heads=4, encoder_layers=2, decoder_layers=2, resnet_blocks=(1, 1, 1), resnet_width=8
+    ),
+    "tiny": Architecture(width=256, heads=4, encoder_layers=4, decoder_layers=4, resnet_blocks=RESNETS["resnet50"]),
+    "medium": Architecture(width=512, heads=8, encoder_layers=4, decoder_layers=4, resnet_blocks=RESNETS["resnet101"]),
+    "base": Architecture(width=768, heads=12, encoder_layers=6, decoder_layers=6, resnet_blocks=RESNETS["resnet101"]),
+    "large": Architecture(
+        width=1024, heads=16, encoder_layers=12, decoder_layers=12, resnet_blocks=RESNETS["resnet152"]
+    ),
+    "huge": Architecture(
+        width=1280, heads=16, encoder_layers=24, decoder_layers=12, resnet_blocks=RESNETS["resnet152"]
+    ),
 }
 
 
@@ -53,7 +62,8 @@ class Settings:
 
     @property
     def grid(self) -> int:
-        return -(-self.image_size // PATCH_PX)
+        """Patches along each side of a picture."""
+        return ceil(self.image_size / PATCH_PX)
 
     @property
     def code_grid(self) -> int:

@@ -70,7 +70,12 @@ def cross_context(
     slots, _ = packed_slots(queries, len(positions))
     masked_bias = padded.masked_bias(own_bias.permute(2, 0, 1, 3))
     sums = SharedSums(states=GradientSum(), bias=GradientSum())
-    return Absorbed(sums.states.watch(padded.states), sums.bias.watch(masked_bias), Places(rows.flatten(), slots), sums)
+    return Absorbed(
+        states=sums.states.watch(padded.states),
+        bias=sums.bias.watch(masked_bias),
+        places=Places(rows=rows.flatten(), slots=slots),
+        sums=sums,
+    )
 
 
 class CrossAttention(Attention):

@@ -12,7 +12,10 @@ from mi_fast.models.ofa.network.architecture import Architecture
 from mi_fast.models.ofa.network.cross_attention import Absorbed, CrossAttention, Projected
 from mi_fast.models.ofa.network.layers import Branch, FinalNorm, Layer, Positions, Seeds, pad_rows, project
 
-_START_AS_QUERY, _START_AS_KEY, _START_AS_BOTH = range(IMAGE_TABLE_ROWS - 3, IMAGE_TABLE_ROWS)
+# An image target begins with a start token, which has no place in the grid. The image table's last rows are its bias.
+_START_AS_QUERY = IMAGE_TABLE_ROWS - 3
+_START_AS_KEY = IMAGE_TABLE_ROWS - 2
+_START_AS_BOTH = IMAGE_TABLE_ROWS - 1
 
 
 class Space(NamedTuple):
@@ -55,7 +58,8 @@ class DecoderInputs(nn.Module):
 
     def forward(self, words: Tensor, is_code: Tensor | bool) -> Tensor:
         if isinstance(is_code, bool):
-            return (self.code_layernorm_embedding if is_code else self.layernorm_embedding)(words)
+            norm = self.code_layernorm_embedding if is_code else self.layernorm_embedding
+            return norm(words)
         return torch.where(is_code[:, None], self.code_layernorm_embedding(words), self.layernorm_embedding(words))
 
 
@@ -69,21 +73,28 @@ class DecoderLayer(Layer):
         self.cross_attn_ln = nn.LayerNorm(size.width)
 
     def bias(self, absolute: Tensor, space: Space) -> Tensor:
-        text, codes, grid = space
+        """Self-attention's bias: one block for text and one for codes, along the diagonal."""
+        text, codes, _ = space
         if not codes:
-            return position_bias(absolute, self.text_table, None, 0)
-        table, cells = self.image_table, grid * grid
-        as_query, as_key, as_both = (
-            table[row, :, None, None] for row in (_START_AS_QUERY, _START_AS_KEY, _START_AS_BOTH)
-        )
-        first_row = torch.cat([as_both, as_query.expand(-1, 1, cells)], 2)
-        other_rows = torch.cat([as_key.expand(-1, cells, 1), image_relative(table, grid)], 2)
-        relative = F.pad(torch.cat([first_row, other_rows], 1), (0, codes - cells - 1) * 2)
+            return position_bias(absolute, self.text_table, image_table=None, grid=0)
+        relative = self._relative_code_bias(space)
         code_bias = absolute[:, text:, text:] + relative
         if not text:
             return code_bias
         text_bias = self.bias(absolute[:, :text, :text].contiguous(), Space(text))
         return torch.cat([F.pad(text_bias, (0, codes)), F.pad(code_bias, (text, 0))], 1)
+
+    def _relative_code_bias(self, space: Space) -> Tensor:
+        """[heads, codes, codes], over the start token, the grid's cells and then unused positions."""
+        table = self.image_table
+        cells = space.code_grid**2
+        as_query = table[_START_AS_QUERY, :, None, None]
+        as_key = table[_START_AS_KEY, :, None, None]
+        as_both = table[_START_AS_BOTH, :, None, None]
+        first_row = torch.cat([as_both, as_query.expand(-1, 1, cells)], 2)
+        other_rows = torch.cat([as_key.expand(-1, cells, 1), image_relative(table, space.code_grid)], 2)
+        unused = space.codes - cells - 1
+        return F.pad(torch.cat([first_row, other_rows], 1), (0, unused, 0, unused))
 
     def forward(
         self, branch: Branch, stream: Tensor | None, attend: Attend, context: Absorbed | Projected, seeds: Seeds
@@ -93,11 +104,15 @@ class DecoderLayer(Layer):
     def _compute(
         self, branch: Branch, stream: Tensor | None, attend: Attend, context: Absorbed | Projected, seeds: Seeds
     ) -> tuple[Branch, Tensor]:
-        stream, x = self.add_and_norm(branch, stream, None, self.self_attn_layer_norm, seeds[0])
+        stream, x = self.add_and_norm(branch, stream, inner=None, outer=self.self_attn_layer_norm, seed=seeds[0])
         branch = self.self_attn(x, lambda qkv: attend(self, qkv))
-        stream, x = self.add_and_norm(branch, stream, self.self_attn_ln, self.encoder_attn_layer_norm, seeds[1])
+        stream, x = self.add_and_norm(
+            branch, stream, inner=self.self_attn_ln, outer=self.encoder_attn_layer_norm, seed=seeds[1]
+        )
         branch = self.encoder_attn(x, context)
-        stream, x = self.add_and_norm(branch, stream, self.cross_attn_ln, self.final_layer_norm, seeds[2])
+        stream, x = self.add_and_norm(
+            branch, stream, inner=self.cross_attn_ln, outer=self.final_layer_norm, seed=seeds[2]
+        )
         return self.feed_forward(x), stream
 
 

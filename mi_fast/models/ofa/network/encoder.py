@@ -34,10 +34,10 @@ class Memory(NamedTuple):
             return self
         bounds = self.starts.tolist()
         states = torch.cat([self.states[bounds[sample] : bounds[sample + 1]] for sample in samples])
-        starts = F.pad(self.starts.diff()[samples].cumsum(0, dtype=torch.int32), (1, 0))
-        return self._replace(
-            states=states, starts=starts, offsets=None if self.offsets is None else self.offsets[samples]
-        )
+        lengths = self.starts.diff()[samples]
+        starts = F.pad(lengths.cumsum(0, dtype=torch.int32), (1, 0))
+        offsets = None if self.offsets is None else self.offsets[samples]
+        return self._replace(states=states, starts=starts, offsets=offsets)
 
 
 class EncoderInputs(Positions):
@@ -65,15 +65,21 @@ class EncoderInputs(Positions):
         states = F.embedding(prompts.source, table)
         grid = prompts.grid
         side = bias_side(prompts.segments.longest, states.device)
-        if not is_fixed:
-            return states, *self._positions(grid, side)
-        known_side = len(self._known[grid][0]) if grid in self._known else 0
+        positions, absolute = self._known_positions(grid, side) if is_fixed else self._positions(grid, side)
+        return states, positions, absolute
+
+    def _known_positions(self, grid: int, side: int) -> tuple[Tensor, Tensor]:
+        """As `_positions`, but computed again only when what is kept will not do."""
+        known_side = 0
+        if grid in self._known:
+            known_positions, _ = self._known[grid]
+            known_side = len(known_positions)
         # Even a longer bias may not do: attention may since have moved to a back end that needs an aligned side.
-        needed_side = bias_side(max(side, known_side), states.device)
+        needed_side = bias_side(max(side, known_side), self.pos_ln.weight.device)
         if needed_side != known_side:
             self._known[grid] = self._positions(grid, needed_side)
         positions, absolute = self._known[grid]
-        return states, positions[:side], absolute
+        return positions[:side], absolute
 
     def _positions(self, grid: int, side: int) -> tuple[Tensor, Tensor]:
         positions = torch.cat([self.image_pos_ln(self.grid_embeddings(grid)), self.text_positions(side - grid**2)])
@@ -108,10 +114,10 @@ class EncoderLayer(Layer):
     def _compute(
         self, branch: Branch, stream: Tensor | None, absolute: Tensor, prompts: Prompts, seeds: Seeds
     ) -> tuple[Branch, Tensor]:
-        stream, x = self.add_and_norm(branch, stream, None, self.self_attn_layer_norm, seeds[0])
+        stream, x = self.add_and_norm(branch, stream, inner=None, outer=self.self_attn_layer_norm, seed=seeds[0])
         bias = self._known_bias(absolute, prompts.grid)
         branch = self.self_attn(x, lambda qkv: self_attention(qkv, bias, prompts.segments, self.self_attn.scale))
-        stream, x = self.add_and_norm(branch, stream, self.attn_ln, self.final_layer_norm, seeds[1])
+        stream, x = self.add_and_norm(branch, stream, inner=self.attn_ln, outer=self.final_layer_norm, seed=seeds[1])
         return self.feed_forward(x), stream
 
 
@@ -130,4 +136,10 @@ class Encoder(nn.Module):
         all_seeds = self.final.seeds_for(len(self.layers), per_layer=2, device=states.device)
         for layer, seeds in zip(self.layers, all_seeds):
             branch, stream = layer(branch, stream, absolute, prompts, seeds=seeds)
-        return Memory(self.final(branch, stream), positions, prompts.starts, prompts.offsets, prompts.segments.longest)
+        return Memory(
+            states=self.final(branch, stream),
+            positions=positions,
+            starts=prompts.starts,
+            offsets=prompts.offsets,
+            longest=prompts.segments.longest,
+        )

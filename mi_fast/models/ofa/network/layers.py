@@ -58,6 +58,7 @@ class Projection(nn.Module):
         self.lora_scale = scale
 
     def _up(self) -> Tensor:
+        """The adapters' second matrices along a diagonal, so that each part reads only its own `rank` values."""
         return torch.block_diag(*(self.lora_up * self.lora_scale).chunk(self.parts))
 
     def merged_weight(self) -> Tensor:
@@ -72,7 +73,8 @@ class Projection(nn.Module):
         y = product(x, _with_gains(self.weight, head_gains), bias)
         if not self.lora_scale:
             return y
-        return torch.addmm(y, F.linear(x, _with_gains(self.lora_down, head_gains)), self._up().T)
+        low_rank = F.linear(x, _with_gains(self.lora_down, head_gains))
+        return torch.addmm(y, low_rank, self._up().T)
 
     def branch(self, x: Tensor, head_gains: Tensor | None = None) -> Branch:
         if adds_bias_for_free(x.device):
@@ -115,7 +117,8 @@ class SelfAttention(Attention):
 
     def forward(self, x: Tensor, attend: Callable[[Tensor], Tensor]) -> Branch:
         """`attend` maps [tokens, 3, heads, head width] to [tokens, heads, head width]."""
-        return self.project_out(attend(self.qkv_proj(x).unflatten(1, (3, self.heads, self.head_width))))
+        qkv = self.qkv_proj(x).unflatten(1, (3, self.heads, self.head_width))
+        return self.project_out(attend(qkv))
 
 
 class Dropping(nn.Module):
@@ -167,7 +170,9 @@ class Layer(Dropping):
 
     def feed_forward(self, x: Tensor) -> Branch:
         norm = self.ffn_layernorm
-        return self.fc2.branch(gelu_norm(self.fc1(x, add_bias=False), self.fc1.bias, norm.weight, norm.bias))
+        hidden = self.fc1(x, add_bias=False)  # `gelu_norm` adds the bias in its own pass.
+        hidden = gelu_norm(hidden, self.fc1.bias, norm.weight, norm.bias)
+        return self.fc2.branch(hidden)
 
     def run(self, compute: Callable[..., tuple[Branch, Tensor]], *inputs: Any) -> tuple[Branch, Tensor]:
         if self.recompute and torch.is_grad_enabled():
@@ -181,7 +186,8 @@ class FinalNorm(Dropping):
         self.layer_norm = nn.LayerNorm(width)
 
     def forward(self, branch: Branch, stream: Tensor) -> Tensor:
-        return self.add_and_norm(branch, stream, None, self.layer_norm)[1]
+        _, normed = self.add_and_norm(branch, stream, inner=None, outer=self.layer_norm)
+        return normed
 
 
 class Positions(nn.Module):
@@ -200,7 +206,9 @@ class Positions(nn.Module):
         return self.pos_ln(pad_rows(self.embed_positions.weight, count))
 
     def grid_embeddings(self, grid: int) -> Tensor:
-        return self.embed_image_positions.weight[1:].unflatten(0, (MAX_GRID, MAX_GRID))[:grid, :grid].flatten(0, 1)
+        """[grid², width]. The table holds the start token's row, then the largest grid; a smaller one is its corner."""
+        largest_grid = self.embed_image_positions.weight[1:].unflatten(0, (MAX_GRID, MAX_GRID))
+        return largest_grid[:grid, :grid].flatten(0, 1)
 
     def absolute_bias(self, queries: Tensor, keys: Tensor) -> Tensor:
         """[heads, queries, keys], from projected positions."""

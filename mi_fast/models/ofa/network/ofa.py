@@ -86,11 +86,12 @@ class OFA(nn.Module):
         side = bias_side(targets.longest, targets.ids.device)
         space = Space(side)
         positions = targets.positions
-        segments = Segments(targets.starts, None, targets.longest)
+        segments = Segments(targets.starts, offsets=None, longest=targets.longest)
         is_code: Tensor | bool = False
         if targets.is_image is not None:
-            space = Space(side, side, self.code_grid)
-            segments = Segments(targets.starts, targets.is_image.int() * side, targets.longest)
+            # Image targets have bias indices of their own, which follow the text's.
+            space = Space(text=side, codes=side, code_grid=self.code_grid)
+            segments = Segments(targets.starts, offsets=targets.is_image.int() * side, longest=targets.longest)
             slots, _ = packed_slots(segments, len(positions))
             is_code = targets.is_image[slots // targets.longest]
             positions = positions + is_code.int() * side
@@ -99,7 +100,7 @@ class OFA(nn.Module):
         def attend(layer: DecoderLayer, qkv: Tensor) -> Tensor:
             return self_attention(qkv, layer.bias(absolute, space), segments, self.size.scale, causal=True)
 
-        context = cross_context(memory, cross_bias, positions, segments, self.absorbed_queries)
+        context = cross_context(memory, cross_bias, positions, segments, limit=self.absorbed_queries)
         return self.decoder(words, is_code, attend, context)
 
     def forward(self, batch: Batch, label_smoothing: float) -> Tensor:
@@ -112,5 +113,6 @@ class OFA(nn.Module):
         words, output_weights = tied_embedding(self.embed_tokens, torch.cat(ids))
         prompt_words, target_words = words.split([len(part) for part in ids])
         memory = self.encoder(prompt_words, features, batch.prompts)
-        logits = linear(self._decode(memory, batch.targets, target_words), output_weights)
+        hidden = self._decode(memory, batch.targets, target_words)
+        logits = linear(hidden, output_weights)
         return smoothed_loss(logits, batch.targets.labels, self.vocabulary_size, label_smoothing)

@@ -45,8 +45,8 @@ class ConvNorm(nn.Module):
             convolution(x, self.kernel, self.stride),
             self.running_mean,
             self.running_var,
-            weight,
-            torch.zeros_like(weight),
+            weight=weight,
+            bias=torch.zeros_like(weight),
             training=True,
             momentum=self.momentum,
             eps=EPS,
@@ -56,10 +56,10 @@ class ConvNorm(nn.Module):
 class Bottleneck(nn.Module):
     def __init__(self, inputs: int, width: int, stride: int) -> None:
         super().__init__()
-        self.unit1 = ConvNorm(inputs, width, 1)
-        self.unit2 = ConvNorm(width, width, 3, stride)
-        self.unit3 = ConvNorm(width, 4 * width, 1)
-        self.downsample = ConvNorm(inputs, 4 * width, 1, stride) if inputs != 4 * width else None
+        self.unit1 = ConvNorm(inputs, width, side=1)
+        self.unit2 = ConvNorm(width, width, side=3, stride=stride)
+        self.unit3 = ConvNorm(width, 4 * width, side=1)
+        self.downsample = ConvNorm(inputs, 4 * width, side=1, stride=stride) if inputs != 4 * width else None
 
     def folded(self, units: Mapping[ConvNorm, Unit]) -> Block:
         widen = units[self.unit3]
@@ -67,7 +67,13 @@ class Bottleneck(nn.Module):
         if self.downsample is not None:
             shortcut, shortcut_shift = units[self.downsample]
             widen = Unit(widen.kernel, widen.shift + shortcut_shift)
-        return Block(units[self.unit1], units[self.unit2], widen, shortcut, self.unit2.stride)
+        return Block(
+            narrow=units[self.unit1],
+            spatial=units[self.unit2],
+            widen=widen,
+            shortcut=shortcut,
+            stride=self.unit2.stride,
+        )
 
     def with_live_statistics(self, x: Tensor) -> Tensor:
         branch = x
@@ -88,7 +94,7 @@ class ResNet(nn.Module):
         self.live_statistics = False
         self.recompute = False
         self._is_folded = False
-        self.unit1 = ConvNorm(3, width, 7, 2)
+        self.unit1 = ConvNorm(inputs=3, outputs=width, side=7, stride=2)
         self.stages = nn.ModuleList()
         self.channels = width
         for level, count in enumerate(blocks):
@@ -107,10 +113,10 @@ class ResNet(nn.Module):
         if self._is_folded:
             return {unit: Unit(unit.packed or unit.kernel, unit.bias) for unit in self.units}
         # For all units at once: one by one it would be a thousand tiny kernels.
-        weight, bias, mean, variance = (
-            torch.cat([getattr(unit, name) for unit in self.units])
-            for name in ("weight", "bias", "running_mean", "running_var")
-        )
+        weight = torch.cat([unit.weight for unit in self.units])
+        bias = torch.cat([unit.bias for unit in self.units])
+        mean = torch.cat([unit.running_mean for unit in self.units])
+        variance = torch.cat([unit.running_var for unit in self.units])
         scale = (weight * torch.rsqrt(variance + EPS)).to(weight.dtype)
         shift = (bias - mean * scale).to(weight.dtype)
         sizes = [len(unit.running_mean) for unit in self.units]
