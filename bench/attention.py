@@ -83,9 +83,21 @@ class Problem:
 
 def problems(device: torch.device) -> list[Problem]:
     if device.type != "cuda":
-        return [Problem([64] * 16, 4, 32, device), Problem([256, 64, 200, 130], 4, 64, device)]
-    large = [640] * 32, [640] * 8, [1024] * 16, [320] * 32, [640 - 2 * i for i in range(32)], [640, 96] * 16
-    return [*(Problem(lengths, 16, 64, device) for lengths in large), Problem([640] * 16, 16, 80, device)]
+        return [
+            Problem([64] * 16, heads=4, width=32, device=device),
+            Problem([256, 64, 200, 130], heads=4, width=64, device=device),
+        ]
+    batches = [
+        [640] * 32,
+        [640] * 8,
+        [1024] * 16,
+        [320] * 32,
+        [640 - 2 * sample for sample in range(32)],
+        [640, 96] * 16,
+    ]
+    of_ofa_large = [Problem(lengths, heads=16, width=64, device=device) for lengths in batches]
+    of_ofa_huge = Problem([640] * 16, heads=16, width=80, device=device)
+    return [*of_ofa_large, of_ofa_huge]
 
 
 def _heads_first(qkv: Tensor) -> tuple[Tensor, ...]:
@@ -94,14 +106,15 @@ def _heads_first(qkv: Tensor) -> tuple[Tensor, ...]:
 
 def ours(problem: Problem) -> Attend:
     starts = torch.tensor([0, *accumulate(problem.lengths)], dtype=torch.int32, device=problem.device)
-    segments = Segments(starts, None, problem.side)
+    segments = Segments(starts, offsets=None, longest=problem.side)
     return lambda qkv, bias: self_attention(qkv, bias, segments, problem.scale)
 
 
 def eager(problem: Problem) -> Attend:
     def attend(qkv: Tensor, bias: Tensor) -> Tensor:
         q, k, v = _heads_first(qkv)
-        return (((q * problem.scale) @ k.mT + problem.batch_bias(bias)).softmax(-1) @ v).transpose(1, 2)
+        weights = ((q * problem.scale) @ k.mT + problem.batch_bias(bias)).softmax(-1)
+        return (weights @ v).transpose(1, 2)
 
     return attend
 
@@ -120,7 +133,8 @@ def flex(problem: Problem) -> Attend:
     def both_exist(sample: Tensor, head: Tensor, query: Tensor, key: Tensor) -> Tensor:
         return (query < lengths[sample]) & (key < lengths[sample])
 
-    lengths, side = torch.tensor(problem.lengths, device=problem.device), problem.side
+    lengths = torch.tensor(problem.lengths, device=problem.device)
+    side = problem.side
     mask = create_block_mask(both_exist, len(lengths), None, side, side, problem.device) if problem.ragged else None
 
     def attend(qkv: Tensor, bias: Tensor) -> Tensor:
@@ -189,15 +203,20 @@ PEERS = [
 def forward_and_backward(attend: Attend, qkv: Tensor, bias: Tensor, dout: Tensor) -> list[Tensor]:
     """The output, and the gradients of qkv and, if it takes one, of the bias."""
     out = attend(qkv, bias)
-    return [out.detach(), *torch.autograd.grad(out, (qkv, bias) if bias.requires_grad else (qkv,), dout)]
+    leaves = (qkv, bias) if bias.requires_grad else (qkv,)
+    return [out.detach(), *torch.autograd.grad(out, leaves, dout)]
 
 
 def run(contender: Contender, problem: Problem, runs: int) -> dict[str, Any]:
-    device, valid, packed = problem.device, problem.valid, contender is OURS
+    device = problem.device
+    valid = problem.valid
+    packed = contender is OURS
     dtype = torch.bfloat16 if device.type == "cuda" else torch.float32
     torch.manual_seed(0)
     qkv = torch.randn(*valid.shape, 3, problem.heads, problem.width, device=device, dtype=dtype)
-    bias = torch.randn(problem.heads, problem.side, problem.side, device=device, dtype=dtype) * contender.has_bias
+    bias = torch.randn(problem.heads, problem.side, problem.side, device=device, dtype=dtype)
+    if not contender.has_bias:
+        bias.zero_()
     dout = torch.randn_like(qkv[:, :, 0]) * valid[:, :, None, None]
 
     def prepare(qkv: Tensor, dout: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor, Tensor]:
@@ -208,7 +227,8 @@ def run(contender: Contender, problem: Problem, runs: int) -> dict[str, Any]:
         )
 
     def without_padding(results: list[Tensor]) -> list[Tensor]:
-        return [problem.packed(results[0]), problem.packed(results[1]), *results[2:]]
+        out, dqkv, *dbias = results
+        return [problem.packed(out), problem.packed(dqkv), *dbias]
 
     exact = without_padding(forward_and_backward(eager(problem), *prepare(qkv, dout, torch.float32)))
     attend = contender.build(problem)
@@ -259,7 +279,8 @@ def main() -> None:
                 timing.save(arguments.json, device, rows)
         table = rows[-len(contenders) :]
         columns = "", "ms", "time / ours", "TFLOP/s", "peak MB", "error", ""
-        print_table(columns, [cells(row, table[0].get("median_ms")) for row in table], str(problem))
+        ours_ms = table[0].get("median_ms")
+        print_table(columns, [cells(row, ours_ms) for row in table], str(problem))
     # A peer that cannot run is a finding; ours is a fault.
     if faults := [row for row in rows if row["name"] == OURS.name and "note" in row]:
         sys.exit("\n".join(f"{row['problem']}, ours: {row['note']}" for row in faults))

@@ -90,8 +90,8 @@ def _summary(times_ms: Sequence[float], passes: Sequence[list[int]]) -> Result:
         "median_ms": statistics.mean(times_ms),
         "spread_ms": 0.0,
         "rows": len(times_ms),
-        "passes": statistics.mean(map(len, passes)) * 1.0,
-        "nodes": statistics.mean(map(sum, passes)) * 1.0,
+        "passes": statistics.fmean(map(len, passes)),
+        "nodes": statistics.fmean(map(sum, passes)),
     }
 
 
@@ -111,7 +111,8 @@ def _plain_result(
     predictor = model.predictor
     plain = plain_model(Path(folder), predictor.device, DTYPES[predictor.precision])
     loop = PlainLoop(plain, predictor.settings.image_size, max_tokens=0, compiled=compiled)
-    times_ms, same = [], 0
+    times_ms = []
+    same = 0
     for row, trial in zip(rows, trials):
         question = plain_question(predictor, row)
         work: Callable[[], list[Any]] = partial(loop.answer, [question._replace(prompts=question.prompts[:1])])
@@ -161,15 +162,17 @@ def tables(rows: Sequence[Row], on_gpu: bool) -> list[Table]:
     baseline_ms = fastest(rows, case, BASELINES)
 
     def cells(row: Row) -> list[str]:
-        counts = (row.get(field) for field in ("rows", "same", "passes", "nodes", "median_ms"))
-        return [row["side"], *map(figure, (*counts, ratio(baseline_ms, row.get("median_ms"))))]
+        figures = [row.get(field) for field in ("rows", "same", "passes", "nodes", "median_ms")]
+        figures.append(ratio(baseline_ms, row.get("median_ms")))
+        return [row["side"], *map(figure, figures)]
 
     title = f"{case}, {rows[0]['precision']}"
     columns = title, "rows", "same option", "decoder passes", "nodes", "mean ms", "fastest plain loop / this"
     same_share = ratio(lookup(rows, case, OURS, "same"), lookup(rows, case, OURS, "rows"))
+    same_percent = None if same_share is None else 100 * same_share
     targets = [
-        Target("The fastest plain loop / ours", ratio(baseline_ms, lookup(rows, case, OURS)), 20),
-        Target("Rows with the option that full ranking gives, %", same_share and 100 * same_share, 100),
+        Target("The fastest plain loop / ours", ratio(baseline_ms, lookup(rows, case, OURS)), bound=20),
+        Target("Rows with the option that full ranking gives, %", same_percent, bound=100),
     ]
     return [Table(columns, list(map(cells, rows))), target_table(targets)]
 

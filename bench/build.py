@@ -21,8 +21,14 @@ from typing import Any, NamedTuple
 from mi_fast.benchmark.tasks import DERIVATIONS
 from mi_fast.runtime.console import print_table
 
-GENOME_IMAGES, COCO_IMAGES = 108_000, 82_000
-REGIONS, RELATIONSHIPS, QUESTIONS, OBJECTS, CAPTIONS = 50, 21, 16, 7.3, 5  # Per image.
+GENOME_IMAGES = 108_000
+COCO_IMAGES = 82_000
+# How many of each an image has.
+REGIONS = 50
+RELATIONSHIPS = 21
+QUESTIONS = 16
+OBJECTS = 7.3
+CAPTIONS = 5
 WIDTH, HEIGHT = 500, 375
 FILES = {
     "regions": ["visual_genome/region_descriptions.json"],
@@ -51,8 +57,11 @@ def words(count: int) -> str:
 
 
 def box(keys: Iterable[str]) -> dict[str, int]:
-    x, y = int(rng.random() * (WIDTH - 20)), int(rng.random() * (HEIGHT - 20))
-    width, height = (10 + int(rng.random() ** 1.5 * room) for room in (WIDTH - x, HEIGHT - y))
+    """`keys` are the dataset's names for x, y, width and height. Small boxes are the likelier."""
+    x = int(rng.random() * (WIDTH - 20))
+    y = int(rng.random() * (HEIGHT - 20))
+    width = 10 + int(rng.random() ** 1.5 * (WIDTH - x))
+    height = 10 + int(rng.random() ** 1.5 * (HEIGHT - y))
     return dict(zip(keys, (x, y, width, height)))
 
 
@@ -76,7 +85,10 @@ def touch_photos(folder: Path, names: Iterable[str]) -> None:
 def write_genome(raw: Path, scale: float, everything: bool) -> None:
     images = range(2_300_000, 2_300_000 + int(GENOME_IMAGES * scale))
     touch_photos(raw / "visual_genome/VG_100K", (f"{image}.jpg" for image in images))
-    catalog = ({"image_id": image, "width": WIDTH, "height": HEIGHT, "coco_id": image % 2 * image} for image in images)
+    # Every other photo is also one of COCO's.
+    catalog = (
+        {"image_id": image, "width": WIDTH, "height": HEIGHT, "coco_id": image if image % 2 else 0} for image in images
+    )
     write_arrays(raw / "visual_genome/image_data.json", "", (catalog, ""))
 
     def region(image: int) -> dict[str, Any]:
@@ -128,7 +140,8 @@ def measure(code: str, *arguments: object) -> Cost:
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         raise SystemExit(f"the measured process failed with status {status}")
-    return Cost(usage.ru_utime + usage.ru_stime, time.perf_counter() - start, usage.ru_maxrss / 1024)
+    wall_s = time.perf_counter() - start
+    return Cost(cpu_s=usage.ru_utime + usage.ru_stime, wall_s=wall_s, peak_mb=usage.ru_maxrss / 1024)
 
 
 def run_case(case: str, raw: Path, scale: float) -> list[object]:
@@ -137,9 +150,8 @@ def run_case(case: str, raw: Path, scale: float) -> list[object]:
     output = raw.with_name(case)
     load = measure(LOAD, *(raw / file for file in files))
     build = measure(BUILD, raw, output, round(CAP * scale), *tasks)
-    rows = sum(
-        sum(task["rows"].values()) for task in json.loads((output / "manifest.json").read_text())["tasks"].values()
-    )
+    manifest = json.loads((output / "manifest.json").read_text())
+    rows = sum(sum(task["rows"].values()) for task in manifest["tasks"].values())
     megabytes = sum((raw / file).stat().st_size for file in files) / 1e6
     seconds = (f"{each:.1f}" for each in (load.cpu_s, build.cpu_s, build.wall_s, build.cpu_s / scale))
     return [

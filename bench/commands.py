@@ -30,7 +30,9 @@ import json, sys, mi_fast
 model = mi_fast.load(sys.argv[1], image_size=64)
 model.predict([json.loads(line) for line in open(sys.argv[2])], max_tokens=8)
 """
-_QUICK_S, _QUICK_RUNS = 1, 5
+# A command that ends within this time is run several times, and the median counts.
+_QUICK_S = 1
+_QUICK_RUNS = 5
 
 
 class Command(NamedTuple):
@@ -50,7 +52,8 @@ def _predictions(path: Path, rows: int, metric: str) -> Path:
 
 
 def commands(root: Path) -> Iterator[Command]:
-    model, out = workloads.model_folder(root, "nano"), root / "out"
+    model = workloads.model_folder(root, "nano")
+    out = root / "out"
     arguments: Sequence[object]
     sized = "--model", model, "--image-size", 64
     yield Command("--help", "", [*_MI_FAST, "--help"])
@@ -66,7 +69,8 @@ def commands(root: Path) -> Iterator[Command]:
     for count in (10, 1000):
         rows = workloads.question_rows(root, count // 2, 4) + workloads.question_rows(root, count // 2, 0)
         rows = [row | {"image": photo} for row, photo in zip(rows, workloads.photos(root, count))]
-        data, label = workloads.write_rows(root / "rows.jsonl", rows), f"{count:,} rows and photos"
+        data = workloads.write_rows(root / "rows.jsonl", rows)
+        label = f"{count:,} rows and photos"
         yield Command("check", label, [*_MI_FAST, "check", data])
         arguments = "--input", data, "--output", out, "--max-tokens", 8
         yield Command("predict", label, [*_MI_FAST, "predict", *sized, *arguments])
@@ -87,29 +91,39 @@ def commands(root: Path) -> Iterator[Command]:
 
 def _run(arguments: Sequence[object], log: Path) -> tuple[float, float]:
     """Seconds and peak megabytes. The kernel's own figure for a child would include this process's memory."""
-    started, peak_kb = time.perf_counter(), 0
+    started = time.perf_counter()
+    peak_kb = 0
     with (
         log.open("w") as file,
         subprocess.Popen(list(map(str, arguments)), cwd=ROOT, stdout=file, stderr=file) as child,
     ):
         while child.poll() is None:
-            with suppress(OSError, IndexError):
-                peak_kb = int(Path(f"/proc/{child.pid}/status").read_text().split("VmHWM:")[1].split()[0])
+            with suppress(OSError, IndexError):  # The child has just ended.
+                status = Path(f"/proc/{child.pid}/status").read_text()
+                peak_kb = int(status.split("VmHWM:")[1].split()[0])
             time.sleep(0.005)
     if child.returncode:
         sys.exit(f"{' '.join(map(str, arguments))} failed:\n{log.read_text()}")
     return time.perf_counter() - started, peak_kb * 1024 / 1e6
 
 
+def _median_run(command: Command, root: Path) -> tuple[float, float]:
+    def run_afresh() -> tuple[float, float]:
+        remove(root / "out")
+        return _run(command.arguments, root / "log")
+
+    results = [run_afresh()]
+    first_seconds, _ = results[0]
+    if first_seconds < _QUICK_S:
+        results += [run_afresh() for _ in range(_QUICK_RUNS - 1)]
+    return sorted(results)[len(results) // 2]
+
+
 def measure_all(root: Path, only: Sequence[str] | None) -> Iterator[Row]:
     for command in commands(root):
         if only and command.name not in only:
             continue
-        results: list[tuple[float, float]] = []
-        while not results or (results[0][0] < _QUICK_S and len(results) < _QUICK_RUNS):
-            remove(root / "out")
-            results.append(_run(command.arguments, root / "log"))
-        seconds, peak_mb = sorted(results)[len(results) // 2]
+        seconds, peak_mb = _median_run(command, root)
         figures = {"median_ms": 1e3 * seconds, "spread_ms": 0, "peak_mb": peak_mb}
         yield {"case": command.name, "side": command.input} | figures
 

@@ -15,8 +15,9 @@ from unittest.mock import patch
 from torch import Tensor
 from torch._inductor.runtime.triton_heuristics import CachingAutotuner
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 from triton.runtime import JITFunction
+
+from mi_fast.kernels.internals import tree_leaves
 
 # What an H100 reaches in bf16, from inside a CUDA graph.
 SECONDS_PER_LAUNCH = 2e-6
@@ -45,7 +46,8 @@ class Work:
     @staticmethod
     def priced(kind: str, name: str, launches: int, flops: int, moved_bytes: int) -> "Work":
         busy_seconds = max(moved_bytes / BYTES_PER_SECOND, flops / FLOPS_PER_SECOND)
-        return Work(kind, name, launches, flops, moved_bytes, 1e3 * (launches * SECONDS_PER_LAUNCH + busy_seconds))
+        ms = 1e3 * (launches * SECONDS_PER_LAUNCH + busy_seconds)
+        return Work(kind, name, launches=launches, flops=flops, moved_bytes=moved_bytes, ms=ms)
 
     @staticmethod
     def total(works: Sequence["Work"], kind: str = "all", name: str = "") -> "Work":
@@ -106,22 +108,23 @@ def _torch_work(name: str, args: Sequence[Any], kwargs: Mapping[str, Any], resul
 def _triton_work(kernel: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Work:
     name = kernel.fn.__name__
     if name in ATTENTION_KERNELS:
-        return Work.priced("attention's launches", name, 1, 0, 0)
+        return Work.priced("attention's launches", name, launches=1, flops=0, moved_bytes=0)
     arguments = dict(zip(kernel.arg_names, args)) | dict(kwargs)
     tensors = _tensors(arguments)
     label = f"{name} {_shapes(tensors)}"
     if name.startswith("pointwise_conv"):
         flops = 2 * arguments["pixels"] * arguments["inputs"] * arguments["outputs"]
-        return Work.priced("convolutions", label, 1, flops, _bytes(tensors))
+        return Work.priced("convolutions", label, launches=1, flops=flops, moved_bytes=_bytes(tensors))
     if name == "adamw_update_in_place":  # It reads and writes these through one pointer each.
         tensors += [arguments[pointer] for pointer in ("master_ptr", "exp_avg_ptr", "exp_avg_sq_ptr")]
-    return Work.priced("fused kernels", label, 1, 0, _bytes(tensors))
+    return Work.priced("fused kernels", label, launches=1, flops=0, moved_bytes=_bytes(tensors))
 
 
 def _inductor_work(kernel: Any, args: Sequence[Any]) -> Work:
     in_place = [arg for name, arg in zip(kernel.triton_meta["signature"], args) if name.startswith("in_out")]
     tensors = _tensors([args, in_place])
-    return Work.priced("fused kernels", f"{kernel.fn.__name__[:50]} {_shapes(tensors)}", 1, 0, _bytes(tensors))
+    label = f"{kernel.fn.__name__[:50]} {_shapes(tensors)}"
+    return Work.priced("fused kernels", label, launches=1, flops=0, moved_bytes=_bytes(tensors))
 
 
 class _TorchOps(TorchDispatchMode):

@@ -50,21 +50,29 @@ from mi_fast.runtime.files import write_json
 from mi_fast.training.config import TrainConfig
 from mi_fast.training.curriculum import Curriculum
 
-OPEN, PREPARE, DECODE = "open a task", "prepare 64 samples", "decode 64 photos"
-BATCH, DISTINCT_ROWS = 64, 20_000
-OPTIONS, QUESTION_WORDS = 4, 24
+OPEN = "open a task"
+PREPARE = "prepare 64 samples"
+DECODE = "decode 64 photos"
+BATCH = 64
+DISTINCT_ROWS = 20_000
+OPTIONS = 4
+QUESTION_WORDS = 24
 USUAL = f"{OPTIONS} options, {QUESTION_WORDS} words"
 MOST_PIXEL_ERROR = 1.0  # The mean distance from Pillow's picture, of 255.
 CPU = torch.device("cpu")
 
 
 def _write_task(folder: Path, rows: int, options: int, question_words: int, photos: Sequence[str] = ()) -> Path:
-    random, images = Random(0), cycle(photos)
+    random = Random(0)
+    images = cycle(photos)
 
     def row() -> dict[str, object]:
         answers = workloads.answers(random, options)
-        made = {"task": "questions", "question": workloads.words(random, question_words), "options": answers}
-        return made | {"target": answers[0]} | ({"image": Path(next(images)).name} if photos else {})
+        question = workloads.words(random, question_words)
+        made: dict[str, object] = {"task": "questions", "question": question, "options": answers, "target": answers[0]}
+        if photos:
+            made["image"] = Path(next(images)).name
+        return made
 
     distinct = [row() for _ in range(min(rows, DISTINCT_ROWS))]
     path = workloads.write_rows(folder / "train.jsonl", islice(cycle(distinct), rows))
@@ -74,15 +82,17 @@ def _write_task(folder: Path, rows: int, options: int, question_words: int, phot
 
 
 def _open(data: Path, image_root: Path) -> Result:
-    before, started = resident_megabytes(peak=False), time.perf_counter()
+    before = resident_megabytes(peak=False)
+    started = time.perf_counter()
     curriculum = Curriculum(TrainConfig(data=data, image_root=image_root), {}, task_names=False)
-    opening = timing.Timing((time.perf_counter() - started) * 1e3, 0, 1)
+    opening = timing.Timing(median_ms=(time.perf_counter() - started) * 1e3, spread_ms=0, runs=1)
     rows = len(curriculum.stages[0].mixture)
     return asdict(opening) | {"items": rows, "added_mb": resident_megabytes(peak=True) - before}
 
 
 def _prepare(data: Path, vocabulary: Vocabulary, runs: int) -> Result:
-    curriculum, settings = Curriculum(TrainConfig(data=data), {}, task_names=False), Settings(SIZES["large"])
+    curriculum = Curriculum(TrainConfig(data=data), {}, task_names=False)
+    settings = Settings(SIZES["large"])
     codec = Codec(vocabulary, BinGrid(settings.image_size, settings.bin_span, settings.bins))
     # The sequences have their patches, but the black picture that they stand for is a single pixel.
     loader = Loader(curriculum.dataset, codec, PillowDecoder(1, CPU), settings.grid, seed=0, micro_batch=BATCH // 2)
@@ -97,7 +107,8 @@ def _prepare(data: Path, vocabulary: Vocabulary, runs: int) -> Result:
 
 
 def _decode(name: DecoderName, photos: Sequence[str], runs: int) -> Result:
-    device, side = local_device(), Settings.image_size
+    device = local_device()
+    side = Settings.image_size
 
     def pixels(decoder: PillowDecoder) -> torch.Tensor:
         opened = decoder.open([ImageFile(photo) for photo in photos])
@@ -120,7 +131,9 @@ def measure_all(root: Path, rows: int, runs: int) -> Iterator[Row]:
         data = _write_task(root / "small", min(rows, BATCH * (10 * runs + 3)), options, length)
         side = f"{options} options, {length} words"
         yield {"case": PREPARE, "side": side} | attempted(partial(_prepare, data, vocabulary, 10 * runs))
-    decoders: list[DecoderName] = ["pillow", "dali"] if find_spec("nvidia") and find_spec("nvidia.dali") else ["pillow"]
+    decoders: list[DecoderName] = ["pillow"]
+    if find_spec("nvidia") and find_spec("nvidia.dali"):
+        decoders.append("dali")
     for name in decoders:
         side = f"{name}, {local_cores()} cores"
         yield {"case": DECODE, "side": side} | attempted(partial(_decode, name, photos[:BATCH], runs))
@@ -134,18 +147,18 @@ def tables(rows: Sequence[Row], on_gpu: bool) -> list[Table]:
         first = next(other for other in rows if other["case"] == row["case"])
         return ratio(row.get("median_ms"), first.get("median_ms"))
 
-    cells = [
-        [row["case"], row["side"], milliseconds(row), *map(figure, (rate(row), growth(row), row.get("added_mb")))]
-        for row in rows
-    ]
+    def cells(row: Row) -> list[str]:
+        figures = rate(row), growth(row), row.get("added_mb")
+        return [row["case"], row["side"], milliseconds(row), *map(figure, figures)]
+
     largest = [row for row in rows if row["case"] == OPEN][-1]
     targets = [
-        Target(f"Opening {largest['side']}, s", ratio(largest.get("median_ms"), 1e3), 10, is_ceiling=True),
-        Target(f"Opening {largest['side']}, MB above the imports", largest.get("added_mb"), 200, is_ceiling=True),
-        Target("Samples prepared a second, on one core", ratio(1e3 * BATCH, lookup(rows, PREPARE, USUAL)), 5000),
+        Target(f"Opening {largest['side']}, s", ratio(largest.get("median_ms"), 1e3), bound=10, is_ceiling=True),
+        Target(f"Opening {largest['side']}, MB above the imports", largest.get("added_mb"), bound=200, is_ceiling=True),
+        Target("Samples prepared a second, on one core", ratio(1e3 * BATCH, lookup(rows, PREPARE, USUAL)), bound=5000),
     ]
     columns = "work", "", "ms", "items/s", "time / the first", "MB above the imports"
-    return [Table(columns, cells), target_table(targets)]
+    return [Table(columns, list(map(cells, rows))), target_table(targets)]
 
 
 def main() -> None:

@@ -9,14 +9,21 @@ from bench.reporting import Row, Target, fastest, lookup, ratio
 from mi_fast.models.ofa.network.architecture import SIZES
 from mi_fast.runtime.errors import UserError
 
-OURS, OURS_INT8, UNGRAPHED, ENCODER = "ours", "ours, int8", "ours, no CUDA graphs", "our encoder alone"
-EAGER, COMPILED = BASELINES = "plain, eager", "plain, compiled"
-ONNX_FP32, ONNX_INT8, OPENVINO, OPENVINO_INT8 = EXPORTS = (
-    "ONNX Runtime, fp32",
-    "ONNX Runtime, int8",
-    "OpenVINO, its own default",
-    "OpenVINO, int8",
-)
+OURS = "ours"
+OURS_INT8 = "ours, int8"
+UNGRAPHED = "ours, no CUDA graphs"
+ENCODER = "our encoder alone"
+
+EAGER = "plain, eager"
+COMPILED = "plain, compiled"
+BASELINES = EAGER, COMPILED
+
+ONNX_FP32 = "ONNX Runtime, fp32"
+ONNX_INT8 = "ONNX Runtime, int8"
+OPENVINO = "OpenVINO, its own default"
+OPENVINO_INT8 = "OpenVINO, int8"
+EXPORTS = ONNX_FP32, ONNX_INT8, OPENVINO, OPENVINO_INT8
+
 SIDES = OURS, OURS_INT8, UNGRAPHED, ENCODER, *BASELINES, *EXPORTS
 
 KINDS = "evaluation", "many-options", "four-options", "latency", "encoder"
@@ -57,7 +64,15 @@ class Case(NamedTuple):
         kind, size, image_size, amount, compiled, int8 = found.groups()
         if kind == "encoder" and (amount != "1" or compiled):
             raise UserError(f"{name}: the encoder is timed on one row, and against exports only")
-        return Case(name, kind, size, int(image_size), int(amount), bool(compiled), bool(int8))
+        return Case(
+            name=name,
+            kind=kind,
+            size=size,
+            image_size=int(image_size),
+            amount=int(amount),
+            compiles=bool(compiled),
+            with_int8=bool(int8),
+        )
 
 
 def targets(rows: Sequence[Row], case: Case, on_gpu: bool) -> list[Target]:
@@ -73,7 +88,7 @@ def targets(rows: Sequence[Row], case: Case, on_gpu: bool) -> list[Target]:
     if case.kind == "encoder":
         return [lead("the fastest export", EXPORTS, OURS_INT8 if case.with_int8 else OURS, 1)]
     if case.kind == "latency" and on_gpu:
-        return [Target(f"{case.name}: ours, ms", time_of(OURS), 25, is_ceiling=True)]
+        return [Target(f"{case.name}: ours, ms", time_of(OURS), bound=25, is_ceiling=True)]
 
     is_gpu_evaluation = on_gpu and case.kind == "evaluation"
     found = [lead("the fastest plain loop", BASELINES, OURS, 2 if is_gpu_evaluation else 1)]

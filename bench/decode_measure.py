@@ -94,11 +94,11 @@ def plain_model(folder: Path, device: torch.device, dtype: torch.dtype) -> Plain
 
 def plain_question(predictor: Predictor, row: Row, options: Sequence[Sequence[int]] | None = None) -> Question:
     """`options` are the row's options as tokens, if the caller has kept them."""
-    codec, size = predictor.codec, workloads.PHOTO_SIZE
+    codec = predictor.codec
+    size = workloads.PHOTO_SIZE
     prompts = [codec.prompt(template, row.fields, row.options, size) for template in row.templates]
-    return Question(
-        row.image.name if row.image else "", prompts, options or [codec.option(option, size) for option in row.options]
-    )
+    options = options or [codec.option(option, size) for option in row.options]
+    return Question(row.image.name if row.image else "", prompts, options)
 
 
 class Models:
@@ -168,18 +168,22 @@ class Measurement:
         return self.models.ours.predictor.open(path, [path])
 
     def _timed(self, work: Callable[[], object]) -> Result:
-        return asdict(timing.measure(work, self.models.device, warmup=GPU_WARMUP * self.on_gpu, runs=self.runs))
+        warmup = GPU_WARMUP if self.on_gpu else 0
+        return asdict(timing.measure(work, self.models.device, warmup=warmup, runs=self.runs))
 
     def _checked_and_timed(self, replies: list[list[Reply]], precision: str, work: Callable[[], object]) -> Result:
         if not self.plan.checks:
             return self._timed(work) | {"remark": UNCHECKED}
-        faults = [disagreement(own, wanted, TOLERANCES[precision]) for own, wanted in zip(replies, self.expected)]
-        if fault := next(filter(None, faults), None) or blindness(*replies):
+        for own, wanted in zip(replies, self.expected):
+            if fault := disagreement(own, wanted, TOLERANCES[precision]):
+                return {"note": f"wrong: {fault}"}
+        if fault := blindness(*replies):
             return {"note": f"wrong: {fault}"}
         return self._timed(work) | {"remark": precision}
 
     def _requests(self, rows: Sequence[Row]) -> list[Request]:
-        generate, rank = self.workload.generates, bool(self.workload.options)
+        generate = self.workload.generates
+        rank = bool(self.workload.options)
         return [Request(row, every_instruction(row), ANSWER_TOKENS, generate=generate, rank=rank) for row in rows]
 
     def ours(self, model: Model) -> Result:
@@ -203,7 +207,8 @@ class Measurement:
         return self._checked_and_timed(replies, predictor.precision, work)
 
     def our_encoder(self) -> Result:
-        predictor, requests = self.models.ours.predictor, self._requests(self.row_sets[0])
+        predictor = self.models.ours.predictor
+        requests = self._requests(self.row_sets[0])
 
         @torch.inference_mode()
         def encode() -> None:
@@ -214,13 +219,18 @@ class Measurement:
 
     def products(self) -> Result:
         """Each photo passes the ResNet once, and each prefix of an option the decoder."""
-        predictor, side = self.models.ours.predictor, self.case.image_size
-        size, vocabulary_size = predictor.settings.architecture, predictor.codec.vocabulary.size
+        predictor = self.models.ours.predictor
+        size = predictor.settings.architecture
+        vocabulary_size = predictor.codec.vocabulary.size
         total = 0
         for question in self.questions[0]:
             prefixes = {tuple(option[:length]) for option in question.options for length in range(len(option))}
-            passes = [len(prefixes)] * bool(prefixes) + [1] * (ANSWER_TOKENS + 1) * self.workload.generates
-            total += flops.resnet_flops(size, side)
+            passes = []  # The tokens in each pass of the decoder.
+            if prefixes:
+                passes.append(len(prefixes))
+            if self.workload.generates:
+                passes += [1] * (ANSWER_TOKENS + 1)
+            total += flops.resnet_flops(size, self.case.image_size)
             for prompt in question.prompts:
                 source = predictor.settings.grid**2 + len(prompt)
                 total += flops.encoder_flops(size, source)

@@ -25,7 +25,8 @@ from mi_fast.runtime.errors import UserError
 
 CPU = torch.device("cpu")
 PROMPT_WORDS = 40
-CHECKED_PHOTOS, CALIBRATION_PHOTOS = 2, 4
+CHECKED_PHOTOS = 2
+CALIBRATION_PHOTOS = 4
 MOST_ERROR_SHARE = 0.9  # Of the distance to the other photo's exact states. It is 1 if photos are ignored.
 
 
@@ -41,7 +42,8 @@ def _samples(predictor: Predictor, root: Path) -> list[Inputs]:
 def _our_encoder(predictor: Predictor) -> Encode:
     @torch.inference_mode()
     def encode(inputs: Inputs) -> np.ndarray:
-        examples, grid = [Example(inputs.prompt[0].tolist(), image=0)], predictor.settings.grid
+        examples = [Example(inputs.prompt[0].tolist(), image=0)]
+        grid = predictor.settings.grid
         prompts = pack_prompts(examples, grid, Shape.of(examples, images=1, patches=grid**2))
         features = predictor.model.resnet(torch.from_numpy(inputs.pixels))
         return predictor.model.encode(features, prompts).states.float().numpy()[None]
@@ -62,7 +64,8 @@ def encoder_sides(case: Case, plan: Plan) -> Sides:
         raise UserError(f"the exports need {', '.join(missing)}; install them with pip")
     models = Models(plan.root, case)
     samples = _samples(models.ours.predictor, plan.root)
-    checked, calibration = samples[:CHECKED_PHOTOS], samples[CHECKED_PHOTOS:]
+    checked = samples[:CHECKED_PHOTOS]
+    calibration = samples[CHECKED_PHOTOS:]
     patches = models.ours.predictor.settings.grid**2
     with torch.no_grad():
         model = plain_model(models.folder, CPU, torch.float32)
@@ -71,9 +74,11 @@ def encoder_sides(case: Case, plan: Plan) -> Sides:
 
     def measure(encode: Encode, label: str) -> Result:
         states = np.stack([encode(sample) for sample in checked])
-        error = np.linalg.norm(states - expected) / np.linalg.norm(expected)
+        distance = np.linalg.norm(states - expected)
+        distance_to_other_photo = np.linalg.norm(states - expected[::-1])
+        error = distance / np.linalg.norm(expected)
         # The check is lenient, so that a fast export counts even if it is coarse. Its error stands beside its time.
-        if not np.linalg.norm(states - expected) < np.linalg.norm(states - expected[::-1]) * MOST_ERROR_SHARE:
+        if not distance < distance_to_other_photo * MOST_ERROR_SHARE:
             return {"note": f"wrong: its states are off by {error:.0%}, and do not tell two photos apart"}
         time = timing.measure(partial(encode, checked[0]), CPU, warmup=1, runs=plan.runs * LATENCY_RUNS["cpu"])
         return asdict(time) | {"remark": f"{label}, states off by {error:.1%}"}

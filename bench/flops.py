@@ -7,20 +7,28 @@ def resnet_flops(size: Architecture, image_side: int) -> int:
     """Of one picture, with the projection of its patches to the model's width."""
     channels = size.resnet_width
     pixels = (image_side // 4) ** 2  # After the stem's pooling.
-    products = 4 * pixels * 7 * 7 * 3 * channels
+    products = 4 * pixels * 7 * 7 * 3 * channels  # The stem's convolution, on four times as many pixels.
     for level, blocks in enumerate(size.resnet_blocks):
-        width = size.resnet_width << level
+        width = size.resnet_width * 2**level
         products += pixels * channels * width  # A stage's first convolution comes before its stride.
-        pixels //= 4 if level else 1
-        products += pixels * (4 * channels + 13 * width) * width
-        products += (blocks - 1) * pixels * 17 * width**2
+        if level > 0:
+            pixels //= 4
+        # For one pixel:
+        narrow = 4 * width * width
+        spatial = 3 * 3 * width * width
+        widen = width * 4 * width
+        shortcut = channels * 4 * width
+        products += pixels * (spatial + widen + shortcut)
+        products += (blocks - 1) * pixels * (narrow + spatial + widen)
         channels = 4 * width
     return 2 * (products + pixels * channels * size.width)
 
 
 def encoder_flops(size: Architecture, source: int) -> int:
     """Of one sample of `source` patches and prompt tokens."""
-    return 2 * size.encoder_layers * (12 * source * size.width**2 + 2 * source**2 * size.width)
+    projections = 12 * source * size.width**2  # 4 for q, k, v and the output, and 8 for the feed-forward block.
+    attention = 2 * source**2 * size.width
+    return 2 * size.encoder_layers * (projections + attention)
 
 
 def decoder_flops(
@@ -34,5 +42,7 @@ def decoder_flops(
     projected = 2 * source * width**2 + 2 * tokens * source * width
     absorbed = 2 * tokens * width**2 + 2 * tokens * size.heads * source * width
     cross_attention = min(projected, absorbed) if may_absorb else projected
-    layer = 14 * tokens * width**2 + 2 * tokens**2 * width + cross_attention
+    projections = 14 * tokens * width**2  # The encoder's 12, and cross-attention's q and output.
+    self_attention = 2 * tokens**2 * width
+    layer = projections + self_attention + cross_attention
     return 2 * (size.decoder_layers * layer + tokens * width * vocabulary_size)

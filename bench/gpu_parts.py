@@ -4,6 +4,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from bench import decode_cases, train_cases
+from bench.decode_cases import COMPILED, EAGER
+from bench.train_cases import STOCK
 
 PART_LIMIT_S = 530  # With the time to start and to stop, under nine minutes.
 DEFAULT_PLAN = "proof", "training", "inference", "ragged", "report"
@@ -21,18 +23,19 @@ class Parts:
     def __init__(self, folder: Path, inputs: Path, *, size: str = "large", unchecked: bool = False) -> None:
         self._folder = folder
         self._size = size
-        self._shared = ["--cache", str(inputs), *(["--unchecked"] if unchecked else [])]
+        self._shared = ["--cache", str(inputs)]
+        if unchecked:
+            self._shared.append("--unchecked")
 
     def _script(self, script: str, name: str, seconds: int, *arguments: str) -> Job:
         return Job(name, seconds, [f"bench/{script}.py", *arguments, "--json", str(self._folder / f"{name}.json")])
 
-    def _case(self, script: str, name: str, seconds: int, case: str, *skipped: str) -> Job:
-        selection = "--case", case.replace("large/", f"{self._size}/"), "--skip", *skipped
+    def _case(self, script: str, name: str, case: str, *, seconds: int, skip: list[str]) -> Job:
+        selection = "--case", case.replace("large/", f"{self._size}/"), "--skip", *skip
         return self._script(script, f"{script}-{name}", seconds, *selection, *self._shared)
 
     def default(self) -> dict[str, list[Job]]:
         """Twenty minutes, the most valuable first. Only the baseline that a headline target names is timed."""
-        stock, eager, compiled = train_cases.STOCK, decode_cases.EAGER, decode_cases.COMPILED
         (evaluation,) = decode_cases.GPU_GRIDS["evaluation"]
         latency = decode_cases.GPU_GRIDS["latency"][0]
         return {
@@ -41,15 +44,15 @@ class Parts:
                 self._script("real_run", "real-run", 170, "--size", self._size, *self._shared),
             ],
             "training": [
-                self._case("train", "headline-32", 250, train_cases.BATCH_32, stock),
+                self._case("train", "headline-32", train_cases.BATCH_32, seconds=250, skip=[STOCK]),
                 self._script("attention", "attention-headline", 60, "--quick"),
-                self._case("train", "headline-8", 180, train_cases.BATCH_8, stock),
+                self._case("train", "headline-8", train_cases.BATCH_8, seconds=180, skip=[STOCK]),
             ],
             "inference": [
-                self._case("decode", "headline-latency", 60, latency, eager, compiled),
-                self._case("decode", "headline-evaluation", 170, evaluation, eager),
+                self._case("decode", "headline-latency", latency, seconds=60, skip=[EAGER, COMPILED]),
+                self._case("decode", "headline-evaluation", evaluation, seconds=170, skip=[EAGER]),
             ],
-            "ragged": [self._case("train", "headline-ragged", 180, train_cases.RAGGED, stock)],
+            "ragged": [self._case("train", "headline-ragged", train_cases.RAGGED, seconds=180, skip=[STOCK])],
         }
 
     def further(self) -> dict[str, list[Job]]:

@@ -85,8 +85,10 @@ def run_parts(parts: Iterable[Sequence[Job]], folder: Path, patience: float = 1)
             started = time.monotonic()
             job_deadline += patience * job.seconds
             kept_for_later_jobs = patience * sum(later.seconds for later in jobs[number + 1 :])
-            outcome = run_job(job, min(job_deadline, part_deadline - kept_for_later_jobs) - started, folder)
-            failures += outcome != _OK
+            deadline = min(job_deadline, part_deadline - kept_for_later_jobs)
+            outcome = run_job(job, deadline - started, folder)
+            if outcome != _OK:
+                failures += 1
             with (folder / SUMMARY_FILE).open("a") as summary:
                 print(f"{job.name}: {outcome} after {time.monotonic() - started:.0f} s", file=summary)
     return failures
@@ -112,7 +114,9 @@ def _parse() -> argparse.Namespace:
     if unknown := set(arguments.parts) - {*DEFAULT_PLAN, "all", *further}:
         parser.error(f"there is no part {unknown.pop()}; the parts are {' '.join([*DEFAULT_PLAN, 'all', *further])}")
     names = arguments.parts or DEFAULT_PLAN
-    arguments.parts = [part for name in names for part in ([*further, "report"] if name == "all" else [name])]
+    arguments.parts = []
+    for name in names:
+        arguments.parts += [*further, "report"] if name == "all" else [name]
     return arguments
 
 

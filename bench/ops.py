@@ -36,7 +36,8 @@ FP8_TOLERANCE = 0.1  # e5m2 keeps two bits of mantissa, which gives gradients a 
 
 def linear_cases(rows: int, inputs: int, outputs: int) -> list[Case]:
     """FP8, and beside it the plain product that it has to beat."""
-    label, shapes = f"{rows} x {inputs} x {outputs}", [(rows, inputs), (outputs, inputs), (outputs,)]
+    label = f"{rows} x {inputs} x {outputs}"
+    shapes = [(rows, inputs), (outputs, inputs), (outputs,)]
     return [
         Case("fp8_linear", label, fp8_linear, shapes),
         Case("fp8_linear", f"{label}, without FP8", F.linear, shapes),
@@ -45,21 +46,25 @@ def linear_cases(rows: int, inputs: int, outputs: int) -> list[Case]:
 
 def cases_for(device: torch.device) -> list[Case]:
     if device.type == "cuda":
-        return [*case_sets.ofa_large_cases(), *linear_cases(20480, 1024, 4096), *linear_cases(20480, 4096, 1024)]
+        return [
+            *case_sets.ofa_large_cases(),
+            *linear_cases(rows=20480, inputs=1024, outputs=4096),
+            *linear_cases(rows=20480, inputs=4096, outputs=1024),
+        ]
     return [
-        cases.cross_attention_case([8] * 16, [64] * 16, 4, 32, 8),
-        cases.absorbed_attention_case([8] * 16, 64, 4, 32, padding=3),
-        cases.tree_attention_case([2, 3, 4, 6] * 128, 512, 4, 32),
-        cases.gelu_norm_case(1600, 512),
-        cases.residual_norm_case(1600, 128, dropout=0.1),
-        cases.conv_epilogue_case(8, 64, 16, residual=True),
-        cases.pool_epilogue_case(8, 64, 32, 32),
-        cases.bottlenecks_case(8, 64, 32, 16, stride=2),
+        cases.cross_attention_case([8] * 16, [64] * 16, heads=4, width=32, bias_height=8),
+        cases.absorbed_attention_case([8] * 16, side=64, heads=4, width=32, padding=3),
+        cases.tree_attention_case([2, 3, 4, 6] * 128, pool_rows=512, heads=4, width=32),
+        cases.gelu_norm_case(rows=1600, width=512),
+        cases.residual_norm_case(rows=1600, width=128, dropout=0.1),
+        cases.conv_epilogue_case(batch=8, channels=64, side=16, residual=True),
+        cases.pool_epilogue_case(batch=8, channels=64, height=32, width=32),
+        cases.bottlenecks_case(batch=8, inputs=64, width=32, side=16, stride=2),
         cases.scale_weights_case([(64, 576)] * 8),
-        cases.position_bias_case(4, 128, 8),
-        cases.smoothed_loss_case(128, 2000, 0.1),
-        cases.option_logprobs_case(128, 256, 2000, 128),
-        *linear_cases(1600, 128, 512),
+        cases.position_bias_case(heads=4, side=128, grid=8),
+        cases.smoothed_loss_case(rows=128, vocabulary_size=2000, smoothing=0.1),
+        cases.option_logprobs_case(nodes=128, edges=256, vocabulary_size=2000, width=128),
+        *linear_cases(rows=1600, inputs=128, outputs=512),
     ]
 
 
@@ -112,7 +117,9 @@ def cell(result: dict[str, Any], is_default: bool) -> str:
     if "note" in result:
         return result["note"]
     memory = "" if result["peak_mb"] is None else f", {result['peak_mb']:.0f} MB"
-    return f"{timing.Timing(result['median_ms'], result['spread_ms'], result['runs'])}{memory}{' *' * is_default}"
+    time = timing.Timing(result["median_ms"], result["spread_ms"], result["runs"])
+    star = " *" if is_default else ""
+    return f"{time}{memory}{star}"
 
 
 def main() -> None:
@@ -125,7 +132,8 @@ def main() -> None:
         parser.error(f"unknown ops {sorted(unknown)}; the ops are {', '.join(backend.GPU_DEFAULTS)}")
     device = timing.default_device()
     print(f"{timing.environment_line(device)}\n")
-    rows, table = [], []
+    rows = []
+    table = []
     for case in cases_for(device):
         if case.op not in arguments.ops:
             continue

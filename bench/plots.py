@@ -13,7 +13,8 @@ def throughput(rows: Sequence[Row], path: Path) -> None:
     sides = list(dict.fromkeys(row["side"] for row in timed))
     canvas = Figure(figsize=(9, 1 + 0.28 * len(timed)), layout="constrained")
     axes = canvas.subplots()
-    labels, rates = [f"{row['case']}: {row['side']}" for row in timed], [row["samples_per_s"] for row in timed]
+    labels = [f"{row['case']}: {row['side']}" for row in timed]
+    rates = [row["samples_per_s"] for row in timed]
     bars = axes.barh(labels, rates, color=[f"C{sides.index(row['side'])}" for row in timed])
     axes.bar_label(bars, list(map(figure, rates)), padding=3)
     axes.set(xlabel="samples/s")

@@ -51,7 +51,8 @@ def evaluate(subject: trained.Subject, precision: str, most_rows: int) -> Outcom
         if done.returncode:
             raise UserError(f"the evaluation in {precision} failed: {done.stderr.strip()}")
         tasks = read_json(Path(folder) / SCORES_FILE)["tasks"].values()
-        generated, ranked = [], []
+        generated = []
+        ranked = []
         with (Path(folder) / PREDICTIONS_FILE).open(encoding="utf-8") as lines:
             for record in map(json.loads, lines):
                 generated.append(record["prediction"])

@@ -108,7 +108,8 @@ def _gpu_tflops(device: torch.device, precision: str) -> float:
             if name in torch.cuda.get_device_name(device):
                 return rate
     matrix = torch.randn(GPU_SIDE, GPU_SIDE, device=device, dtype=DTYPES[precision])
-    return 2 * GPU_SIDE**3 / timing.measure(lambda: matrix @ matrix.T, device, warmup=1, runs=5).median_ms / 1e9
+    product_ms = timing.measure(lambda: matrix @ matrix.T, device, warmup=1, runs=5).median_ms
+    return 2 * GPU_SIDE**3 / product_ms / 1e9
 
 
 @cache

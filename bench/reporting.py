@@ -79,12 +79,16 @@ def time_over_ours(rows: Sequence[Row], case: str, side: str) -> float | None:
 
 def fastest(rows: Sequence[Row], case: str, sides: Iterable[str]) -> float | None:
     """The least time of those sides that were measured."""
-    return min((time for side in sides if (time := lookup(rows, case, side))), default=None)
+    times = [lookup(rows, case, side) for side in sides]
+    return min((time for time in times if time), default=None)
 
 
 def comparison(rows: Sequence[Row], earlier: Sequence[Row]) -> Table:
-    times = ((row, lookup(earlier, row["case"], row["side"]), row.get("median_ms")) for row in rows)
-    cells = [[row["case"], row["side"], *map(figure, (old, new, ratio(new, old)))] for row, old, new in times]
+    cells = []
+    for row in rows:
+        earlier_ms = lookup(earlier, row["case"], row["side"])
+        now_ms = row.get("median_ms")
+        cells.append([row["case"], row["side"], figure(earlier_ms), figure(now_ms), figure(ratio(now_ms, earlier_ms))])
     return Table(("case", "side", "earlier ms", "ms", "now / earlier"), cells)
 
 
@@ -123,7 +127,10 @@ def add_cache(parser: argparse.ArgumentParser) -> None:
 
 
 def selected(arguments: argparse.Namespace, grids: Mapping[str, Sequence[str]]) -> list[str]:
-    names = arguments.grid or ([] if arguments.case else grids)
+    """The cases of the chosen grids, then the chosen cases. With neither, those of every grid."""
+    names = arguments.grid or []
+    if not names and not arguments.case:
+        names = list(grids)
     return [*(case for name in names for case in grids[name]), *arguments.case]
 
 
@@ -145,8 +152,10 @@ class Report:
         results = _merged(arguments.load) if arguments.load else _measured(rows, arguments.json)
         print(_environment_line(results), end="\n\n")
         tables = self.tables(results["rows"], results["gpu"])
-        for table in tables + ([] if earlier is None else [comparison(results["rows"], earlier)]):
+        for table in tables:
             print_table(*table)
+        if earlier is not None:
+            print_table(*comparison(results["rows"], earlier))
         if self.plot and arguments.json and not arguments.load:
             self.plot(results["rows"], arguments.json.with_suffix(".png"))
         if faults := [row for row in results["rows"] if "note" in row]:
@@ -175,10 +184,8 @@ def _measured(rows: Iterable[Row], path: Path | None) -> dict[str, Any]:
     results: dict[str, Any] = {"environment": timing.environment(device), "gpu": device.type == "cuda", "rows": []}
     for row in rows:
         results["rows"].append(row)
-        say(
-            f"{row['case']}, {row['side']}: "
-            + (f"{milliseconds(row)} ms" if "median_ms" in row else row.get("note", "done"))
-        )
+        outcome = f"{milliseconds(row)} ms" if "median_ms" in row else row.get("note", "done")
+        say(f"{row['case']}, {row['side']}: {outcome}")
         if path:  # A run that is cut short keeps what it has.
             write_json(path, results)
     return results

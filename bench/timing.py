@@ -38,9 +38,11 @@ def measure(work: Callable[[], object], device: torch.device, *, warmup: int = 3
         raise ValueError(f"runs must be at least 1, not {runs}")
     for _ in range(warmup):
         work()
-    times_ms = (_times_on_gpu if device.type == "cuda" else _times_on_cpu)(work, runs)
-    low, median, high = statistics.quantiles(times_ms, method="inclusive") if runs > 1 else times_ms * 3
-    return Timing(median, high - low, runs)
+    times_ms = _times_on_gpu(work, runs) if device.type == "cuda" else _times_on_cpu(work, runs)
+    if runs == 1:
+        return Timing(median_ms=times_ms[0], spread_ms=0.0, runs=1)
+    low, median, high = statistics.quantiles(times_ms, method="inclusive")
+    return Timing(median_ms=median, spread_ms=high - low, runs=runs)
 
 
 def _times_on_cpu(work: Callable[[], object], runs: int) -> list[float]:
@@ -67,7 +69,8 @@ def graphed(work: Callable[[], object], device: torch.device) -> Callable[[], ob
     """On a GPU, `work` as a CUDA graph: as in a training step, launching kernels from Python then costs nothing."""
     if device.type != "cuda":
         return work
-    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    stream = torch.cuda.Stream()
+    graph = torch.cuda.CUDAGraph()
     stream.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(stream):
         for _ in range(3):

@@ -56,6 +56,7 @@ from mi_fast.runtime.files import read_json
 
 RUNS = {"cuda": 30, "cpu": 5}
 WARMUP = {"cuda": 5, "cpu": 0}  # Steps after the first one and the checks.
+# Keys that leave a step's result as it is, so that cases which differ only in these share one reference run.
 _SAME_REFERENCE = {"kernels", "fp8", "activation_checkpointing", "decoder", "micro_batch", "cuda_graphs"}
 
 
@@ -65,10 +66,11 @@ def measure_cases(cases: Sequence[Case], root: Path, runs: int, arguments: argpa
         warmup = WARMUP[timing.default_device().type]
         data = workloads.training_rows(root, case.lengths, int(case.keys["batch_size"]) * (1 + warmup + runs))
         job = Job(case, workloads.model_folder(root, case.size), data, warmup, runs, checks=not arguments.unchecked)
-        problem = repr(
-            (case.size, case.lengths, [item for item in case.keys.items() if item[0] not in _SAME_REFERENCE])
-        )
-        expected = references[problem] = references.get(problem) or isolated(reference, job)
+        deciding_keys = {key: value for key, value in case.keys.items() if key not in _SAME_REFERENCE}
+        problem = repr((case.size, case.lengths, deciding_keys))
+        if problem not in references:
+            references[problem] = isolated(reference, job)
+        expected = references[problem]
         if "note" in expected:
             yield {"case": case.name, "side": "the reference"} | expected
             continue
@@ -90,9 +92,19 @@ def _cells(rows: Sequence[Row], row: Row) -> list[str]:
 
 def tables(attention: Sequence[Row], rows: Sequence[Row], on_gpu: bool) -> list[Table]:
     columns = (
-        "case", "side", "step, ms", "time / ours", "samples/s", "MFU, %", "data wait, %", "peak MB", "activation MB",
-        "first step, s", "graphs", "recompiles",
-    )  # fmt: skip
+        "case",
+        "side",
+        "step, ms",
+        "time / ours",
+        "samples/s",
+        "MFU, %",
+        "data wait, %",
+        "peak MB",
+        "activation MB",
+        "first step, s",
+        "graphs",
+        "recompiles",
+    )
     steps = Table(columns, [_cells(rows, row) for row in rows])
     targets = [*gpu_targets(rows), *attention_targets(attention)] if on_gpu else cpu_targets(rows)
     return [steps, target_table(targets)]
@@ -100,7 +112,8 @@ def tables(attention: Sequence[Row], rows: Sequence[Row], on_gpu: bool) -> list[
 
 def main() -> None:
     device = timing.default_device()
-    grids, runs = GPU_GRIDS if device.type == "cuda" else CPU_GRIDS, RUNS[device.type]
+    grids = GPU_GRIDS if device.type == "cuda" else CPU_GRIDS
+    runs = RUNS[device.type]
     parser = parser_for(__doc__)
     add_selection(parser, grids, [*SIDES, TUNED_EAGER], runs)
     parser.add_argument("--quick", dest="grid", action="store_const", const=list(grids)[:1], help="the first grid only")

@@ -12,11 +12,16 @@ from mi_fast.models.ofa.network.architecture import SIZES
 from mi_fast.runtime.errors import UserError
 from mi_fast.training.config import TrainConfig, checked_config, parse_overrides
 
-OURS, TUNED, STOCK = SIDES = "ours", "tuned stock", "stock"
+OURS = "ours"
+TUNED = "tuned stock"
+STOCK = "stock"
+SIDES = OURS, TUNED, STOCK
 TUNED_EAGER = "tuned stock, eager"
 SIDES_BY_BASELINES = {"compiled": SIDES, "eager": SIDES, "tuned": (OURS, TUNED, TUNED_EAGER), "off": (OURS,)}
 
-BATCH_32, BATCH_8, RAGGED = "large/384/32", "large/384/8", "large/384/32 lengths=ragged"
+BATCH_32 = "large/384/32"
+BATCH_8 = "large/384/8"
+RAGGED = "large/384/32 lengths=ragged"
 WARM_START = "large/384/32 baselines=off"  # It follows BATCH_32, which has filled the compilers' caches.
 
 GPU_GRIDS = {
@@ -42,7 +47,8 @@ GPU_GRIDS = {
         "huge/384/16 baselines=off",
     ],
 }
-CPU_FIXED, CPU_RAGGED = "base/256/8 baselines=tuned", "base/256/8 lengths=ragged baselines=tuned"
+CPU_FIXED = "base/256/8 baselines=tuned"
+CPU_RAGGED = "base/256/8 lengths=ragged baselines=tuned"
 CPU_GRIDS = {
     "base": [CPU_FIXED, CPU_RAGGED],
     "variants": ["base/256/8 precision=fp32 baselines=off", "base/256/8 lora_rank=16"],
@@ -65,7 +71,8 @@ class Case:
         if not (found := re.fullmatch(rf"({'|'.join(SIZES)})/(\d+)/(\d+)", shape)):
             raise UserError(f"{name}: a case starts with SIZE/PIXELS/BATCH, and the sizes are {', '.join(SIZES)}")
         keys = parse_overrides(settings)
-        lengths, zero = keys.pop("lengths", "64x8"), keys.pop("zero", "2")
+        lengths = keys.pop("lengths", "64x8")
+        zero = keys.pop("zero", "2")
         # The baselines have no counterpart to a variant of ours.
         is_variant = zero != "2" or keys.get("precision") == "fp16" or bool(keys.keys() - {"precision", "baselines"})
         baselines = keys.pop("baselines", "off" if is_variant else "compiled")
@@ -73,11 +80,12 @@ class Case:
             raise UserError(f"{name}: lengths is ragged, or PROMPTxTARGET such as 64x8")
         if zero not in ("0", "1", "2", "3"):
             raise UserError(f"{name}: zero is 0, 1, 2 or 3")
-        if baselines not in (("off",) if is_variant else SIDES_BY_BASELINES):
+        if baselines not in SIDES_BY_BASELINES or (is_variant and baselines != "off"):
             raise UserError(f"{name}: baselines is compiled, eager, tuned or off, and only off with a variant of ours")
-        keys = {"image_size": found[2], "batch_size": found[3], "micro_batch": found[3]} | keys
-        case = Case(name, found[1], lengths, int(zero), baselines, keys)
-        case.config(Path(), Path(), 1)
+        size, image_size, batch_size = found.groups()
+        keys = {"image_size": image_size, "batch_size": batch_size, "micro_batch": batch_size} | keys
+        case = Case(name=name, size=size, lengths=lengths, zero=int(zero), baselines=baselines, keys=keys)
+        case.config(model=Path(), data=Path(), steps=1)  # Refuses a wrong key now, before anything is measured.
         return case
 
     def config(self, model: Path, data: Path, steps: int) -> TrainConfig:
@@ -96,23 +104,25 @@ def cpu_targets(rows: Sequence[Row]) -> list[Target]:
     over_products = ratio(lookup(rows, CPU_FIXED, OURS), lookup(rows, CPU_FIXED, PRODUCTS))
     ragged_lead = ratio(fastest(rows, CPU_RAGGED, tuned), lookup(rows, CPU_RAGGED, OURS))
     return [
-        Target(f"Fixed lengths: ours / {PRODUCTS}", over_products, 1.3, is_ceiling=True),
-        Target("Ragged: tuned stock's time / ours", ragged_lead, 2),
-        Target("Fixed lengths: our peak memory / tuned stock's", memory(CPU_FIXED), 1, is_ceiling=True),
-        Target("Ragged: our peak memory / tuned stock's", memory(CPU_RAGGED), 1, is_ceiling=True),
+        Target(f"Fixed lengths: ours / {PRODUCTS}", over_products, bound=1.3, is_ceiling=True),
+        Target("Ragged: tuned stock's time / ours", ragged_lead, bound=2),
+        Target("Fixed lengths: our peak memory / tuned stock's", memory(CPU_FIXED), bound=1, is_ceiling=True),
+        Target("Ragged: our peak memory / tuned stock's", memory(CPU_RAGGED), bound=1, is_ceiling=True),
     ]
 
 
 def gpu_targets(rows: Sequence[Row]) -> list[Target]:
-    memory = ratio(*(lookup(rows, BATCH_32, side, "activation_mb") for side in (OURS, STOCK)))
+    memory = ratio(lookup(rows, BATCH_32, OURS, "activation_mb"), lookup(rows, BATCH_32, STOCK, "activation_mb"))
     return [
-        Target("Batch 32: tuned stock's time / ours", time_over_ours(rows, BATCH_32, TUNED), 2),
-        Target("Batch 32: stock's time / ours", time_over_ours(rows, BATCH_32, STOCK), 5),
-        Target("Batch 8: tuned stock's time / ours", time_over_ours(rows, BATCH_8, TUNED), 2),
-        Target("Ragged: tuned stock's time / ours", time_over_ours(rows, RAGGED, TUNED), 2.5),
-        Target("Activation memory: ours / stock's", memory, 0.5, is_ceiling=True),
-        Target("First step from a warm cache, s", lookup(rows, WARM_START, OURS, "first_step_s"), 30, is_ceiling=True),
-        Target("Recompiles as lengths vary", lookup(rows, RAGGED, OURS, "recompiles"), 0, is_ceiling=True),
+        Target("Batch 32: tuned stock's time / ours", time_over_ours(rows, BATCH_32, TUNED), bound=2),
+        Target("Batch 32: stock's time / ours", time_over_ours(rows, BATCH_32, STOCK), bound=5),
+        Target("Batch 8: tuned stock's time / ours", time_over_ours(rows, BATCH_8, TUNED), bound=2),
+        Target("Ragged: tuned stock's time / ours", time_over_ours(rows, RAGGED, TUNED), bound=2.5),
+        Target("Activation memory: ours / stock's", memory, bound=0.5, is_ceiling=True),
+        Target(
+            "First step from a warm cache, s", lookup(rows, WARM_START, OURS, "first_step_s"), bound=30, is_ceiling=True
+        ),
+        Target("Recompiles as lengths vary", lookup(rows, RAGGED, OURS, "recompiles"), bound=0, is_ceiling=True),
     ]
 
 
@@ -123,6 +133,6 @@ def attention_targets(rows: Sequence[Row]) -> list[Target]:
     leads = [lead for row in peers if (lead := time_over_ours(timed, row["case"], row["side"]))]
     headline = time_over_ours(timed, "32 x 640, 16 heads of 64", "FlexAttention, tuned")
     return [
-        Target("Attention, 32 x 640: tuned FlexAttention's time / ours", headline, 1.6),
-        Target("Attention: the least of any peer's time / ours, at any shape", min(leads, default=None), 1),
+        Target("Attention, 32 x 640: tuned FlexAttention's time / ours", headline, bound=1.6),
+        Target("Attention: the least of any peer's time / ours, at any shape", min(leads, default=None), bound=1),
     ]

@@ -16,11 +16,13 @@ from bench.train_cases import OURS
 from bench.train_sides import Job, Ours, Outcome, Setup, baseline
 from mi_fast.data.decoders import DaliDecoder
 from mi_fast.runtime.allocators import tune_allocators
+from mi_fast.training.config import TrainConfig
 
 # Of the mean loss in nats, and of the gradient's norm as a share.
 TOLERANCES = {"fp32": (2e-4, 3e-3), "bf16": (2e-2, 8e-2), "fp16": (2e-2, 8e-2), "fp8": (6e-2, 2e-1)}
 LEAST_PHOTO_EFFECT = 1e-5  # On the mean loss. Summing it in another order changes it less.
-PROFILED_STEPS, PROFILE_LINES = 3, 40
+PROFILED_STEPS = 3
+PROFILE_LINES = 40
 
 Side = Ours | Baseline
 
@@ -90,7 +92,8 @@ def _wait_for(device: torch.device) -> None:
 
 def _print_profile(side: Side) -> None:
     on_gpu = side.device.type == "cuda"
-    with profile(activities=[ProfilerActivity.CPU, *[ProfilerActivity.CUDA] * on_gpu]) as profiler:
+    activities = [ProfilerActivity.CPU, ProfilerActivity.CUDA] if on_gpu else [ProfilerActivity.CPU]
+    with profile(activities=activities) as profiler:
         for _ in range(PROFILED_STEPS):
             side.step()
         _wait_for(side.device)
@@ -99,19 +102,28 @@ def _print_profile(side: Side) -> None:
     print(f"{PROFILED_STEPS} of our steps:\n{table}", flush=True)
 
 
+def _least_exact_precision(config: TrainConfig, side: Side) -> str:
+    """The one whose tolerances apply."""
+    if config.fp8:
+        return "fp8"
+    if isinstance(side, Ours) and side.decoder == DaliDecoder.__name__:
+        return "bf16"  # DALI's pixels differ from the reference's by less than rounding to 16 bits does.
+    return config.precision
+
+
 def measure(job: Job, name: str, expected: Result, launched_at: float, with_profile: bool) -> Result:
     tune_allocators()  # As the commands do, and for the baselines too.
     setup = Setup(job)
-    config, device, compiles = setup.config, setup.device, CompileCounter(setup.device)
+    config = setup.config
+    device = setup.device
+    compiles = CompileCounter(device)
     side: Side = Ours(setup, expected["step"]) if name == OURS else baseline(setup, name, expected["step"])
     _set_rate(side, 0)  # The weights must stay the reference's until they are checked.
     side.step()
     _wait_for(device)
     first_step_s = time.time() - launched_at
     outcomes = [Outcome(*map(float, side.step_without_dropout(negatives=negatives))) for negatives in (False, True)]
-    # DALI's pixels differ from the reference's by less than rounding to 16 bits does.
-    uses_dali = isinstance(side, Ours) and side.decoder == DaliDecoder.__name__
-    least_exact = "fp8" if config.fp8 else "bf16" if uses_dali else config.precision
+    least_exact = _least_exact_precision(config, side)
     if job.checks and (fault := disagreement(outcomes, expected["outcomes"], least_exact)):
         return {"note": f"wrong: {fault}"}
 
@@ -123,10 +135,13 @@ def measure(job: Job, name: str, expected: Result, launched_at: float, with_prof
     started = time.perf_counter()
     step_time = timing.measure(side.step, device, warmup=0, runs=job.runs)
     seconds = time.perf_counter() - started
-    tflops = expected["step_flops"] and expected["step_flops"] * job.runs / seconds / 1e12
+    utilisation = None
+    if expected["step_flops"]:
+        tflops = expected["step_flops"] * job.runs / seconds / 1e12
+        utilisation = tflops / expected["peak_tflops"]
     result = asdict(step_time) | {
         "samples_per_s": config.batch_size * job.runs / seconds,
-        "utilisation": tflops / expected["peak_tflops"] if tflops else None,
+        "utilisation": utilisation,
         "peak_tflops": expected["peak_tflops"],
         "peak_mb": torch.cuda.max_memory_allocated() / 1e6 if device.type == "cuda" else resident_megabytes(peak=True),
         "first_step_s": first_step_s,
