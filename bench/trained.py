@@ -7,6 +7,7 @@ rare topics are seen too seldom to be learnt, so the model ends up sure of some 
 
 import argparse
 from itertools import product
+from math import ceil
 from pathlib import Path
 from random import Random
 from typing import NamedTuple
@@ -28,7 +29,7 @@ from mi_fast.training.run import train
 
 ANSWERS = 3129
 COLOURS = list(product((0, 255), repeat=3))
-TOPICS = -(-ANSWERS // len(COLOURS))
+TOPICS = ceil(ANSWERS / len(COLOURS))
 TOPICS_NAMED = {1: 0.7, 3: 0.2, 0: 0.1}  # How many a question names, and the share of such questions.
 TRAINING_PHOTOS, TEST_PHOTOS = 8, 4  # Of each colour.
 FILLER_WORDS = 6

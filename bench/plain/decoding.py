@@ -18,7 +18,8 @@ class Generated(NamedTuple):
 
 def greedy(model: PlainOFA, memory: Memory, sources: Sequence[KeysValues], max_tokens: int) -> Generated:
     """By OFA's rules: at least one token, never `<pad>`, and `</s>` after `max_tokens`."""
-    context, keys = model.decoder.context(memory, max_tokens + 1, sources), sources[0][0]
+    context = model.decoder.context(memory, max_tokens + 1, sources)
+    keys, _ = sources[0]
     batch, heads, _, head_width = keys.shape
     shape = batch, heads, max_tokens + 1, head_width
     caches = [(keys.new_zeros(shape), keys.new_zeros(shape)) for _ in sources]
@@ -28,7 +29,8 @@ def greedy(model: PlainOFA, memory: Memory, sources: Sequence[KeysValues], max_t
     for step in range(max_tokens + 1):
         position = torch.full((1,), step, device=keys.device)
         logprobs = model.next_logprobs(token, context, caches, position)
-        logprobs[:, PAD : EOS + (step == 0)].fill_(-torch.inf)
+        last_banned = EOS if step == 0 else PAD  # Their ids are neighbours, so one fill bans both.
+        logprobs[:, PAD : last_banned + 1].fill_(-torch.inf)
         if step == max_tokens:
             logprobs[:, :EOS].fill_(-torch.inf)
             logprobs[:, EOS + 1 :].fill_(-torch.inf)

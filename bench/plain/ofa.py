@@ -41,7 +41,8 @@ class Layout(NamedTuple):
 
 
 def padded(sequences: Sequence[Sequence[int]], multiple: int = 1) -> Tensor:
-    length = -(-max(map(len, sequences)) // multiple) * multiple
+    longest = max(map(len, sequences))
+    length = math.ceil(longest / multiple) * multiple
     return torch.tensor([[*ids, *[PAD] * (length - len(ids))] for ids in sequences])
 
 
@@ -154,7 +155,8 @@ class Decoder(Stack):
         causal = absolute + torch.full_like(absolute, -torch.inf).triu(1)
         cross_bias = self.absolute_bias(self.cross_pos_q_linear(positions), self.cross_pos_k_linear(memory.positions))
         biases = [(causal + relative).contiguous() for relative in self.text_biases(length)]
-        return Context(biases, [*sources] or [memory.states] * len(biases), cross_bias, memory.visible)
+        by_layer: list[Tensor | KeysValues] = list(sources) if sources else [memory.states] * len(biases)
+        return Context(biases, by_layer, cross_bias, memory.visible)
 
     def project(self, memory: Memory) -> list[KeysValues]:
         layers = (layer for layer in self.layers if isinstance(layer, DecoderLayer))
