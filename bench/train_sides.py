@@ -17,10 +17,12 @@ from bench.train_cases import STOCK, TUNED_EAGER, Case
 from mi_fast.data.decoders import PillowDecoder
 from mi_fast.data.sampling import mix
 from mi_fast.models.ofa.batches.batch import to_device
-from mi_fast.models.ofa.batches.loader import Images, Loader, StepData
+from mi_fast.models.ofa.batches.loader import Images
 from mi_fast.models.ofa.batches.packing import Example
 from mi_fast.models.ofa.checkpoints.bundle import Bundle
 from mi_fast.models.ofa.checkpoints.sources import read_model
+from mi_fast.models.ofa.training.trainee import OFATrainee
+from mi_fast.models.trainee import StepData
 from mi_fast.runtime.devices import select_kernels
 from mi_fast.runtime.graphs import CAPTURE_LOCK, Graphed
 from mi_fast.runtime.prefetch import prefetched
@@ -71,10 +73,11 @@ class Setup:
         )
         self.curriculum = Curriculum(self.config, {}, task_names=False)
         (self.stage,) = self.curriculum.stages
+        self.placement = preparation.make_placement(self.config, self.plan, self.ranks)
 
-    def loader(self, **keys: str) -> Loader:
+    def trainee(self, **keys: str) -> OFATrainee:
         config = self.config.model_copy(update=keys)
-        return preparation.make_loader(config, self.plan, self.bundle, self.curriculum, self.ranks)
+        return OFATrainee(self.bundle, config, self.curriculum, self.placement)
 
 
 @dataclass
@@ -84,7 +87,7 @@ class PlainData:
     setup: Setup
 
     def __post_init__(self) -> None:
-        self._loader = self.setup.loader(decoder="pillow")
+        self._loader = self.setup.trainee(decoder="pillow").loader
 
     def rows(self, step: int) -> list[Row]:
         stage = self.setup.stage
@@ -172,14 +175,13 @@ class Ours:
     def __init__(self, setup: Setup, checked_step: int) -> None:
         self.config, self.device, self._stage = setup.config, setup.device, setup.stage
         select_kernels(self.config.kernels, self.device)
-        self._loader = setup.loader()
-        paths = FastPaths(self.config, setup.ranks)
-        paths.prove_kernels(setup.bundle)
-        self.model = preparation.make_model(self.config, setup.bundle)
+        trainee = setup.trainee()
         setup.bundle = replace(setup.bundle, weights={})
-        self._engine = preparation.make_engine(
-            self.config, setup.plan, self.model, self._loader, setup.ranks, paths.prove_graphs
-        )
+        self._loader = trainee.loader
+        paths = FastPaths(self.config, setup.ranks)
+        paths.prove_kernels(trainee)
+        self._engine = preparation.make_engine(self.config, setup.plan, trainee, setup.placement, paths.prove_graphs)
+        self.model = self._engine.model
         self.optimizer = self._engine.optimizer
         self.decoder = type(self._loader.decoder).__name__
         self._filler, self._checked_step = self._loader.synthetic(), checked_step

@@ -1,17 +1,20 @@
 """The families of models. To add one, make a folder whose family.py has a `FAMILY`, and name it in `FAMILY_MODULES`."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Collection
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from mi_fast.runtime.choices import DecoderName, Precision
+from mi_fast.runtime.errors import UserError
 
 if TYPE_CHECKING:
     import torch
 
     from mi_fast.models.answerer import Answerer
+    from mi_fast.models.trainee import Trainable
 
 # In the order in which they are asked whether a model is theirs. OFA is the default, so it stays last.
 FAMILY_MODULES = ("mi_fast.models.ofa.family",)
@@ -60,6 +63,13 @@ class Family(ABC):
     @abstractmethod
     def read(self, choice: ModelChoice) -> StoredModel: ...
 
+    def training(self) -> "Trainable":
+        raise UserError("this kind of model cannot be trained")
+
+    def model_files(self) -> Collection[str]:
+        """The names of the files that its trainee may write. Training never deletes any other from a model folder."""
+        return ()
+
 
 def families() -> list[Family]:
     return [import_module(module).FAMILY for module in FAMILY_MODULES]
@@ -67,6 +77,10 @@ def families() -> list[Family]:
 
 def family_of(name: str) -> Family:
     return next(family for family in families() if family.claims(name))
+
+
+def is_model_file_name(name: str) -> bool:
+    return any(name in family.model_files() for family in families())
 
 
 def read_stored_model(choice: ModelChoice) -> StoredModel:

@@ -1,10 +1,14 @@
-"""What commands show: results on standard output; notices and progress on standard error."""
+"""What commands show: results on standard output; notices and progress on standard error.
 
+A program can take the notices and the progress for itself, by adding a handler to the logger named "mi_fast".
+"""
+
+import logging
 import os
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
+from contextlib import AbstractContextManager, contextmanager, redirect_stderr, redirect_stdout, suppress
 from typing import Any, TextIO, cast
 
 from mi_fast.runtime.errors import printable, readable
@@ -13,6 +17,10 @@ from mi_fast.runtime.files import STANDARD_OUTPUT, naming
 SECONDS_BETWEEN_LOG_LINES = 15
 
 _LOG_COLUMNS = 400
+
+_logger = logging.getLogger("mi_fast")
+if _logger.level == logging.NOTSET:  # It would otherwise take the root's level, which hides notices by default.
+    _logger.setLevel(logging.INFO)
 
 
 def _is_first_rank() -> bool:
@@ -53,20 +61,31 @@ class _Forgiving:
         return getattr(self._stream, name)
 
 
+def _forgiving(stream: TextIO | None) -> TextIO | None:
+    """A standard stream is None if the shell has closed it."""
+    return None if stream is None else cast(TextIO, _Forgiving(stream))
+
+
 @contextmanager
 def outlasting_the_log() -> Iterator[None]:
     """For long work whose results are files: a closed pipe or a full log disk does not end it, whoever prints."""
-    with (
-        redirect_stdout(cast(TextIO, sys.stdout and _Forgiving(sys.stdout))),
-        redirect_stderr(cast(TextIO, sys.stderr and _Forgiving(sys.stderr))),
-    ):
+    with redirect_stdout(_forgiving(sys.stdout)), redirect_stderr(_forgiving(sys.stderr)):
         yield
+
+
+def _notices_go_to_stderr() -> bool:
+    """The root logger's handlers do not count: some libraries add one as they are imported."""
+    return sys.stderr is not None and not _logger.handlers and _logger.level <= logging.INFO
 
 
 def say(message: str, *, every_rank: bool = False) -> None:
     """A notice. No work ends because one could not be shown."""
-    if sys.stderr and (every_rank or _is_first_rank()):
+    if not (every_rank or _is_first_rank()):
+        return
+    if _notices_go_to_stderr():
         _Forgiving(sys.stderr).write(readable(message) + "\n")
+    elif _logger.handlers:
+        _logger.info(readable(message), stacklevel=2)
 
 
 def show(text: str) -> None:
@@ -87,7 +106,7 @@ def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]], title:
 
     if not _is_first_rank() or not sys.stdout:
         return
-    table = Table(title=title and plain(title), title_justify="left", box=box.SIMPLE_HEAD, show_edge=False)
+    table = Table(title=plain(title) if title else None, title_justify="left", box=box.SIMPLE_HEAD, show_edge=False)
     for column in columns:
         table.add_column(plain(column), overflow="fold")
     for row in rows:
@@ -96,24 +115,47 @@ def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]], title:
         Console(width=None if sys.stdout.isatty() else _LOG_COLUMNS).print(table, "")
 
 
-@contextmanager
-def progress(label: str, total: int, done: int = 0) -> Iterator[Callable[..., None]]:
+def progress(label: str, total: int, done: int = 0) -> AbstractContextManager[Callable[..., None]]:
     """Yields `advance(count=1, note=None)`: a bar on a terminal, a plain line now and then in a log."""
-    if sys.stderr and sys.stderr.isatty() and _is_first_rank():
-        from rich import progress as bars
-        from rich.console import Console
+    if _notices_go_to_stderr() and sys.stderr.isatty() and _is_first_rank():
+        return _progress_bar(label, total, done)
+    return _progress_lines(label, total, done)
 
-        text = [bars.TextColumn(field, markup=False) for field in ("{task.description}", "{task.fields[note]}")]
-        columns = text[0], bars.BarColumn(), bars.MofNCompleteColumn(), bars.TimeRemainingColumn(), text[1]
-        with bars.Progress(*columns, console=Console(stderr=True), transient=True) as bar:
-            task = bar.add_task(printable(label), total=total, completed=done, note="")
-            yield lambda count=1, note=None: bar.update(task, advance=count, **({"note": note} if note else {}))
-        return
-    shown_at, last_note = time.monotonic(), ""
+
+@contextmanager
+def _progress_bar(label: str, total: int, done: int) -> Iterator[Callable[..., None]]:
+    from rich.console import Console
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+    bar = Progress(
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        MofNCompleteColumn(),
+        TimeRemainingColumn(),
+        TextColumn("{task.fields[note]}", markup=False),
+        console=Console(stderr=True),
+        transient=True,
+    )
+    with bar:
+        task = bar.add_task(printable(label), total=total, completed=done, note="")
+
+        def advance(count: int = 1, note: str | None = None) -> None:
+            if note:
+                bar.update(task, note=note)
+            bar.update(task, advance=count)
+
+        yield advance
+
+
+@contextmanager
+def _progress_lines(label: str, total: int, done: int) -> Iterator[Callable[..., None]]:
+    shown_at = time.monotonic()
+    last_note = ""
 
     def advance(count: int = 1, note: str | None = None) -> None:
         nonlocal done, shown_at, last_note
-        done, last_note = done + count, note or last_note
+        done += count
+        last_note = note or last_note
         if time.monotonic() - shown_at >= SECONDS_BETWEEN_LOG_LINES:
             shown_at = time.monotonic()
             say(f"{label}: {done:,}/{total:,} {last_note}".rstrip())

@@ -4,15 +4,16 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
-from typing import Literal, cast, get_args
+from typing import cast, get_args
 
 import torch
 
 from mi_fast.kernels import backend
+from mi_fast.kernels.modes import Mode
+from mi_fast.runtime.choices import FloatPrecision, Precision
 from mi_fast.runtime.console import say
 from mi_fast.runtime.errors import UserError
 
-Precision = Literal["auto", "fp32", "bf16", "fp16", "int8"]  # int8 is for inference on a CPU.
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 # Fixes what "auto" means on a CPU, for results that must not depend on the processor.
@@ -38,7 +39,7 @@ def cpu_has_bf16() -> bool:
     return bool(has_instructions) and torch.backends.mkldnn.is_available()
 
 
-def automatic_precision(device: torch.device) -> tuple[Precision, str | None]:
+def automatic_precision(device: torch.device) -> tuple[FloatPrecision, str | None]:
     """What "auto" means on `device`, and why. There is no reason to give where the user has fixed it."""
     if device.type == "cuda":
         capability = torch.cuda.get_device_capability(device)
@@ -50,7 +51,7 @@ def automatic_precision(device: torch.device) -> tuple[Precision, str | None]:
     if fixed := os.environ.get(CPU_PRECISION_VARIABLE):
         if fixed not in DTYPES:
             raise UserError(f"{CPU_PRECISION_VARIABLE} is one of {', '.join(DTYPES)}, not {fixed!r}")
-        return cast(Precision, fixed), None
+        return cast(FloatPrecision, fixed), None
     if device.type == "cpu" and cpu_has_bf16():
         return "bf16", "this processor has bf16 instructions"
     return "fp32", "this processor has no bf16 instructions"
@@ -82,7 +83,7 @@ def activation_dtype(precision: Precision) -> torch.dtype:
     return DTYPES[precision]
 
 
-def select_kernels(mode: backend.Mode, device: torch.device) -> None:
+def select_kernels(mode: Mode, device: torch.device) -> None:
     """Refuses now what would fail at the first op."""
     backend.set_mode(mode)
     try:
@@ -105,8 +106,13 @@ def tuning_convolutions(enabled: bool) -> Iterator[None]:
 def local_cores() -> int:
     """This rank's share of the machine's cores."""
     ranks_here = int(os.environ.get("LOCAL_WORLD_SIZE") or os.environ.get("LOCAL_SIZE") or 1)
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return max(cores // ranks_here, 1)
+    return max(_usable_cores() // ranks_here, 1)
+
+
+def _usable_cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
 
 
 def is_out_of_memory(error: BaseException) -> bool:

@@ -2,7 +2,7 @@
 
 import re
 import reprlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 
 _MAX_WORD_CHARS = 300  # Longer than any path that a person would read.
@@ -17,7 +17,7 @@ _shallow.maxlevel = 3
 
 def printable(text: str) -> str:
     """Spells out the characters that a terminal would obey, such as escape codes."""
-    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
+    return _UNPRINTABLE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
 def _without_middle(text: str, limit: int) -> str:
@@ -84,6 +84,12 @@ def brief_list(values: Iterable[object], most: int = 8) -> str:
     values = list(values)
     shown = ", ".join(brief(value, 40) for value in values[:most])
     return f"{shown} and {len(values) - most:,} more" if len(values) > most else shown
+
+
+def first_few(names: Sequence[str], most: int) -> str:
+    """Like `brief_list`, for names that need neither quotes nor cutting."""
+    shown = ", ".join(names[:most])
+    return f"{shown} and {len(names) - most} more" if len(names) > most else shown
 
 
 def counted(count: int, noun: str) -> str:

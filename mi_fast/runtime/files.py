@@ -65,7 +65,8 @@ def naming(path: str | Path) -> Iterator[None]:
         raise
     except Exception as error:  # Libraries in Rust and C++ raise kinds of their own.
         if found := _RUST_FAULT.search(str(error)):
-            raise OSError(int(found[1]), os.strerror(int(found[1])), str(path)) from None
+            number = int(found[1])
+            raise OSError(number, os.strerror(number), str(path)) from None
         if _TORCH_FAULT.search(str(error)):
             raise OSError(errno.EIO, "could not be written; is the disk full?", str(path)) from None
         raise
@@ -80,7 +81,7 @@ def _copy_permissions(source: Path, to: Path) -> None:
 
 def _put_folder(partial: Path, path: Path) -> None:
     """For when a folder is at `path` already."""
-    must_stay = path.is_mount() or path.samefile(".")
+    must_stay = path.is_mount() or path.samefile(".")  # A mount cannot be renamed, and a shell would lose its folder.
     if must_stay and not any(path.iterdir()):
         for entry in partial.iterdir():
             shutil.move(entry, path)
@@ -150,7 +151,8 @@ def write_lines(path: Path | None, lines: Iterable[bytes]) -> None:
             sys.stdout.buffer.flush()
         return
     is_stream = path.exists() and not path.is_file()
-    with naming(path), nullcontext(path) if is_stream else atomic(path) as target, target.open("wb") as file:
+    destination = nullcontext(path) if is_stream else atomic(path)
+    with naming(path), destination as target, target.open("wb") as file:
         file.writelines(lines)
 
 
@@ -165,7 +167,10 @@ def write_json(path: Path, document: object) -> None:
 
 @contextmanager
 def replacing_last(path: Path, document: object) -> Iterator[None]:
-    """For a JSON file that describes the files written inside: it is never beside ones that it does not describe."""
+    """For a JSON file that describes other files, which the block writes.
+
+    The old description is removed before them and the new one appears after them, so a crash never leaves a wrong one.
+    """
     with atomic(path) as partial:
         partial.write_bytes(json_bytes(document))
         if path.is_file():
@@ -202,7 +207,10 @@ def _check_depth(content: bytes) -> None:
     """The C loader recurses without a limit, and would crash the process."""
     depth = 0
     for event in yaml.parse(content, yaml.CSafeLoader):
-        depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+        if isinstance(event, yaml.CollectionStartEvent):
+            depth += 1
+        elif isinstance(event, yaml.CollectionEndEvent):
+            depth -= 1
         if depth > MAX_YAML_DEPTH:
             mark: Any = event.start_mark
             raise yaml.MarkedYAMLError(problem=f"nested over {MAX_YAML_DEPTH} deep", problem_mark=mark)

@@ -5,9 +5,9 @@ from typing import Any, Generic, TypeVar
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves, tree_map_only
 
 from mi_fast.kernels.faults import cause_of
+from mi_fast.kernels.internals import tree_leaves, tree_map_only
 from mi_fast.runtime.console import say
 from mi_fast.runtime.devices import is_out_of_memory
 from mi_fast.runtime.graphs import Graphed
@@ -43,7 +43,8 @@ def _relative_error(found: Tensor, expected: Tensor) -> float:
     is_finite = expected.isfinite()
     if (found.isfinite() != is_finite).any():
         return 1.0
-    found, expected = found.float().where(is_finite, 0), expected.float().where(is_finite, 0)
+    found = found.float().where(is_finite, 0)
+    expected = expected.float().where(is_finite, 0)
     difference = (found - expected).norm().item()
     return difference / max(expected.norm().item(), difference) if difference else 0.0
 

@@ -8,7 +8,9 @@ from typing import Any, Generic, TypeVar
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves, tree_map_only
+
+from mi_fast.kernels import internals
+from mi_fast.kernels.internals import tree_leaves, tree_map_only
 
 Result = TypeVar("Result")
 Arguments = tuple[Any, ...]
@@ -29,12 +31,12 @@ def _copied(tree: Any) -> Any:
 def _allocating_from(pool: Any) -> Iterator[None]:
     """What `torch.cuda.use_mem_pool` does, for a pool that graphs own. It covers this thread alone."""
     device = torch.cuda.current_device()
-    torch._C._cuda_beginAllocateCurrentThreadToPool(device, pool)
+    internals.begin_allocating_from(device, pool)
     try:
         yield
     finally:
-        torch._C._cuda_endAllocateToPool(device, pool)
-        torch._C._cuda_releasePool(device, pool)
+        internals.end_allocating_from(device, pool)
+        internals.release_pool(device, pool)
 
 
 def _live_addresses(pool: Any) -> set[int]:
@@ -63,8 +65,9 @@ def _capturing(graph: torch.cuda.CUDAGraph, pool: Any, stream: torch.cuda.Stream
                 yield
         except RuntimeError:
             # torch may have left the allocator and the random generator in their capturing states.
+            # The first is ended directly, and the second by a small capture that succeeds.
             with suppress(RuntimeError):
-                torch._C._cuda_endAllocateToPool(torch.cuda.current_device(), pool)
+                internals.end_allocating_from(torch.cuda.current_device(), pool)
             with torch.cuda.graph(torch.cuda.CUDAGraph(), stream=stream, capture_error_mode="thread_local"):
                 torch.zeros(1, device="cuda")
             raise

@@ -7,8 +7,8 @@ from functools import partial
 import torch
 
 from mi_fast.kernels import backend
-from mi_fast.kernels.backend import Backend
 from mi_fast.kernels.cases import Case
+from mi_fast.kernels.modes import Backend
 from mi_fast.kernels.trials import Trial, try_case
 from mi_fast.runtime.console import say
 from mi_fast.runtime.errors import UserError
@@ -47,7 +47,8 @@ def prove_kernels(
         if backend.mode() == "auto":
             backend.settle(op, ranks.device, choices[op])  # At once: a later op's reference may call this one.
     torch.cuda.empty_cache()  # The float64 references took several GB.
-    if not choices.items() <= settled_before.items():
+    is_news = any(settled_before.get(op) != name for op, name in choices.items())
+    if is_news:
         say("Kernels: " + ", ".join(f"{op} {name}" for op, name in choices.items()))
     return choices
 
@@ -107,7 +108,9 @@ def _choose(op: str, by_rank: Sequence[Mapping[Backend, Trial]], kept: Backend |
     for name in by_rank[0]:
         trials = [own.get(name, Trial(fault="is not installed")) for own in by_rank]
         if name == kept and all(trial == _UNCHECKED or not trial.fault for trial in trials):
-            trials = [Trial(ms=0)]  # It passed before. A validation beside a full GPU must not take it from training.
+            # It has passed before, so it counts as right even where there was no memory to check it again.
+            # That happens in a validation, beside the training that uses it.
+            trials = [Trial(ms=0)]
         failing = [rank for rank, trial in enumerate(trials) if trial.fault]
         if failing:
             where = f" on rank {failing[0]}" if len(by_rank) > 1 else ""

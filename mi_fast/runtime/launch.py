@@ -1,8 +1,14 @@
-"""Starts a command once for each GPU of this machine, and tells a rank how it was started and how it is ending."""
+"""Starts a command once for each GPU of this machine, and tells a rank how it was started and how it is ending.
+
+torch's launcher can start the ranks too, as it does for several nodes. `--gpus` does not use it, because:
+
+- It ends with a traceback and status 1 after a signal or a failure, in place of the rank's one line and status.
+- It passes on only the first signal, so a second Ctrl-C would not reach a rank that is saving.
+- It kills the ranks a fixed time after a signal, 30 seconds by default, even in the middle of that save.
+"""
 
 import math
 import os
-import signal
 import socket
 import subprocess
 import sys
@@ -12,10 +18,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from mi_fast.runtime.errors import UserError
+from mi_fast.runtime.signals import handling_signals, status_after_signal
 
 _PARENT = "MI_FAST_LAUNCHER_PID"
 _GRACE_S = 5  # For the other ranks to end by themselves, after one has failed.
 _POLL_S = 0.05
+_LAUNCHER_POLL_S = 0.2
 
 _exit_status = 0
 
@@ -47,7 +55,7 @@ def end_with_launcher() -> None:
 
     def watch() -> None:
         while os.getppid() == launcher:
-            time.sleep(0.2)
+            time.sleep(_LAUNCHER_POLL_S)
         os._exit(1)
 
     threading.Thread(target=watch, daemon=True).start()
@@ -61,13 +69,17 @@ def noting_failure() -> Iterator[None]:
     try:
         yield
     except SystemExit as ending:
-        _exit_status = ending.code if isinstance(ending.code, int) else int(ending.code is not None)
+        if isinstance(ending.code, int):
+            _exit_status = ending.code
+        elif ending.code is not None:  # A message, which Python prints before it exits with 1.
+            _exit_status = 1
         raise
 
 
 def failure_status() -> int:
     """For exit handlers: the status with which this process is ending, as far as it is known."""
-    died_of_an_exception = hasattr(sys, "last_value") and not hasattr(sys, "ps1")
+    is_interactive = hasattr(sys, "ps1")
+    died_of_an_exception = hasattr(sys, "last_value") and not is_interactive  # Python sets it for an uncaught one.
     return _exit_status or int(died_of_an_exception)
 
 
@@ -97,14 +109,15 @@ def _start_ranks(count: int, arguments: Sequence[str]) -> list[subprocess.Popen]
 
 def _first_failure(ranks: Sequence[subprocess.Popen]) -> int:
     """Waits for all ranks, or until shortly after one has failed. Returns its status as a shell would, or 0."""
-    failure, deadline = 0, math.inf
+    failure = 0
+    deadline = math.inf
     while True:
         statuses = [process.poll() for process in ranks]
         if not failure and any(statuses):
-            failure = next(filter(None, statuses))
+            failure = next(status for status in statuses if status)
             deadline = time.monotonic() + _GRACE_S
         if None not in statuses or time.monotonic() > deadline:
-            return 128 - failure if failure < 0 else failure
+            return status_after_signal(-failure) if failure < 0 else failure  # Popen negates a signal's number.
         time.sleep(_POLL_S)
 
 
@@ -112,19 +125,14 @@ def run_ranks(count: int, arguments: Sequence[str]) -> int:
     """Runs `mi-fast arguments` as `count` ranks, passing signals on. Returns the first failure's status, or 0."""
     ranks = _start_ranks(count, arguments)
 
-    def forward(number: int, _: object) -> None:
+    def forward(number: int) -> None:
         for process in ranks:
             process.send_signal(number)
 
-    forwarded = [signal.SIGINT, signal.SIGTERM]
-    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As it is under nohup.
-        forwarded.append(signal.SIGHUP)
-    handlers = {number: signal.signal(number, forward) for number in forwarded}
-    try:
-        return _first_failure(ranks)
-    finally:
-        for process in ranks:
-            process.kill()
-            process.wait()
-        for number, handler in handlers.items():
-            signal.signal(number, handler)
+    with handling_signals(forward):
+        try:
+            return _first_failure(ranks)
+        finally:
+            for process in ranks:
+                process.kill()
+                process.wait()

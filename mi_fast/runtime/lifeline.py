@@ -54,7 +54,8 @@ def _listening_address() -> tuple[socket.AddressFamily, str]:
     """Where to listen: on the loopback if the job meets there, else on every interface, as torch's store does."""
     family, *_, address = socket.getaddrinfo(os.environ["MASTER_ADDR"], None, type=socket.SOCK_STREAM)[0]
     is_local = os.environ["MASTER_ADDR"] in ("localhost", "127.0.0.1", "::1")
-    return family, str(address[0]) if is_local else ""
+    host = str(address[0]) if is_local else ""
+    return family, host
 
 
 def _accept_all(count: int, gather: Callable[[Any], list[Any]]) -> dict[int, socket.socket]:
@@ -77,7 +78,8 @@ def _accept_all(count: int, gather: Callable[[Any], list[Any]]) -> dict[int, soc
 
 
 def _connect(rank: int, gather: Callable[[Any], list[Any]]) -> socket.socket:
-    host, port = os.environ["MASTER_ADDR"], gather(None)[0]
+    host = os.environ["MASTER_ADDR"]
+    port = gather(None)[0]  # Rank 0 gives the one that it listens on.
     try:
         connection = socket.create_connection((host, port), timeout=_CONNECTING_S)
     except OSError as error:

@@ -3,11 +3,13 @@
 import secrets
 import socket
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 from mi_fast.runtime.errors import UserError
+from mi_fast.runtime.locks import sole_user
 from mi_fast.runtime.ranks import Ranks
 
 _VISIBLE_WITHIN_S = 10  # A network file system may show another node's new file late.
@@ -52,6 +54,15 @@ def require_shared_folder(folder: Path, ranks: Ranks) -> None:
     finally:
         if ranks.rank == 0:
             marker.unlink(missing_ok=True)
+
+
+@contextmanager
+def holding_folder(folder: Path, ranks: Ranks) -> Iterator[None]:
+    """Every rank enters this. The first locks the folder for the job, and all check that they see it."""
+    with ExitStack() as stack:
+        ranks.first(lambda: stack.enter_context(sole_user(folder)))
+        require_shared_folder(folder, ranks)
+        yield
 
 
 def require_same(description: Mapping[str, Any], ranks: Ranks) -> None:

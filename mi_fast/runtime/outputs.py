@@ -6,7 +6,7 @@ Never an input. Never a file that mi_fast did not write. A finished result that 
 import os
 from collections.abc import Callable, Iterable, Set
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import msgspec
@@ -121,10 +121,11 @@ class ResultLines:
     ) -> None:
         self._path = path
         self._guard = guard
-        self._earlier: list[int] = []
+        self._earlier: list[int] = []  # The hash of each line of the finished file.
         if path is None or is_standard_output(path):
             return
-        if guard.holds_result(path, lambda path: has_lines_of(path, keys, optional_keys)) and not guard.overwrite:
+        is_ours = partial(has_lines_of, required=keys, optional=optional_keys)
+        if guard.holds_result(path, is_ours) and not guard.overwrite:
             with path.open("rb") as file:
                 self._earlier = [hash(line.rstrip()) for line in file]
             if len(self._earlier) != count:

@@ -9,18 +9,27 @@ from typing import TypeVar
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves
 
+from mi_fast.kernels.internals import tree_leaves
 from mi_fast.runtime.graphs import CAPTURE_LOCK
 
 Job = TypeVar("Job")
 Item = TypeVar("Item")
+
+_ITEMS_AHEAD_OF_A_GPU = 2
 
 
 @cache
 def _side_stream(device: torch.device) -> torch.cuda.Stream:
     """Always the same one, since the allocator keeps freed memory by stream."""
     return torch.cuda.Stream(device)
+
+
+def _hand_to_current_stream(item: object, device: torch.device) -> None:
+    """Without this, the side stream could reuse an item's memory while the current one still reads it."""
+    for leaf in tree_leaves(item):
+        if isinstance(leaf, Tensor) and leaf.is_cuda:
+            leaf.record_stream(torch.cuda.current_stream(device))
 
 
 def prefetched(
@@ -30,9 +39,13 @@ def prefetched(
 
     By default a CPU works nothing out ahead: the thread would only take a core from the model.
     """
-    depth = 2 * (device.type == "cuda") if depth is None else depth
+    if depth is None:
+        depth = _ITEMS_AHEAD_OF_A_GPU if device.type == "cuda" else 0
+    if depth == 0:
+        yield from map(prepare, jobs)
+        return
     remaining = iter(jobs)
-    first_two = list(islice(remaining, 2 if depth else 0))
+    first_two = list(islice(remaining, 2))
     jobs = chain(first_two, remaining)
     if len(first_two) < 2:  # Nothing to overlap.
         yield from map(prepare, jobs)
@@ -49,12 +62,11 @@ def prefetched(
 
     def received(future: Future[Item]) -> Item:
         item = future.result()
-        for leaf in tree_leaves(item) if stream else ():
-            if isinstance(leaf, Tensor) and leaf.is_cuda:  # Or its memory is reused while this stream still reads it.
-                leaf.record_stream(torch.cuda.current_stream(device))
+        if stream is not None:
+            _hand_to_current_stream(item, device)
         return item
 
-    pool = ThreadPoolExecutor(1, "prefetch")
+    pool = ThreadPoolExecutor(max_workers=1, thread_name_prefix="prefetch")
     waiting: deque[Future[Item]] = deque()
     try:
         for job in jobs:

@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 import torch
 import torch.distributed as dist
 
+from mi_fast.kernels.internals import abort_process_group
 from mi_fast.runtime.devices import local_cores, local_device
 from mi_fast.runtime.errors import UserError
 from mi_fast.runtime.launch import failure_status, is_rank
@@ -40,7 +41,7 @@ class Ranks:
             dist.all_gather_object(items, item, group=self._host_group)
         except RuntimeError as error:
             # Not a UserError: on those, training saves first, and that needs every rank.
-            cause = str(error).splitlines()[0].rpartition("] ")[2].partition(". ")[0]
+            cause = _first_sentence(error)
             raise SystemExit(f"error: rank {self.rank} has lost another rank, which may say why ({cause})") from None
         return items
 
@@ -62,6 +63,14 @@ class Ranks:
         """The result of `work` on rank 0, on every rank."""
         results: list[Any] = self.each(work if self.rank == 0 else lambda: None)
         return results[0]
+
+
+def _first_sentence(error: RuntimeError) -> str:
+    """Of one of gloo's messages, which begin with a place in its source, in brackets."""
+    line = str(error).splitlines()[0]
+    _, _, text = line.rpartition("] ")
+    sentence, _, _ = text.partition(". ")
+    return sentence
 
 
 @cache
@@ -98,6 +107,6 @@ def _leave(device: torch.device, lifeline: Lifeline) -> None:
     if not dist.is_initialized():
         return
     if device.type == "cuda":
-        dist.distributed_c10d._abort_process_group()  # Every job ends with an exchange on the host, so none is cut off.
+        abort_process_group()  # Every job ends with an exchange on the host, so none is cut off.
     else:
         dist.destroy_process_group()

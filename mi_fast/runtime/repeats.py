@@ -30,8 +30,9 @@ class _Group:
             return self.first
         where = ""
         if self.further_lines:
-            goes_on = self.count - 1 > len(self.further_lines)
-            where = f", at {', '.join(self.further_lines)}{', ...' if goes_on else ''}"
+            where = ", at " + ", ".join(self.further_lines)
+            if self.count - 1 > len(self.further_lines):
+                where += ", ..."
         return f"{self.first} (and {self.count - 1:,} more like it{where})"
 
 
@@ -46,7 +47,9 @@ class Repeats:
         """Whether this is the first of its kind."""
         self.total += 1
         placed = _PLACE.fullmatch(message)
-        key = (placed["file"], _PARTICULARS.sub("", placed["cause"])) if placed else ("", message)
+        file = placed["file"] if placed else ""
+        kind = _PARTICULARS.sub("", placed["cause"]) if placed else message
+        key = file, kind
         group = self._groups.get(key)
         if group is None:
             self._groups[key] = _Group(message)

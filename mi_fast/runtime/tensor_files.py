@@ -4,7 +4,7 @@ import argparse
 import pickle
 import re
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -15,8 +15,10 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from mi_fast.runtime.errors import UserError
+from mi_fast.runtime.errors import UserError, first_few
 from mi_fast.runtime.files import naming
+
+_TENSORS_NAMED = 3  # In a message.
 
 
 class _Unused:
@@ -46,27 +48,24 @@ def read_tensors(path: Path) -> dict[str, Any]:
     return stored
 
 
+def _with_own_memory(tensor: Tensor) -> Tensor:
+    """The library refuses tensors that share memory."""
+    fills_its_storage = tensor.nbytes == tensor.untyped_storage().nbytes()
+    return tensor.contiguous() if fills_its_storage else tensor.contiguous().clone()
+
+
 def write_tensors(tensors: Mapping[str, Tensor], path: Path) -> None:
-    def own(tensor: Tensor) -> Tensor:  # The library refuses tensors that share memory.
-        return (
-            tensor.contiguous() if tensor.nbytes == tensor.untyped_storage().nbytes() else tensor.contiguous().clone()
-        )
-
     with naming(path):
-        save_file({name: own(tensor) for name, tensor in tensors.items()}, path)
+        save_file({name: _with_own_memory(tensor) for name, tensor in tensors.items()}, path)
     path.chmod(path.parent.stat().st_mode & 0o666)  # The library leaves it readable by its owner alone.
-
-
-def _listed(names: Sequence[str]) -> str:
-    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
 
 
 def check_tensors(found: Mapping[str, Any], expected: Mapping[str, Tensor]) -> None:
     faults = []
     if missing := [name for name in expected if name not in found]:
-        faults.append(f"missing tensor {_listed(missing)}")
+        faults.append(f"missing tensor {first_few(missing, _TENSORS_NAMED)}")
     if unexpected := [str(name) for name in found if name not in expected]:
-        faults.append(f"unexpected tensor {_listed(unexpected)}")
+        faults.append(f"unexpected tensor {first_few(unexpected, _TENSORS_NAMED)}")
     if faults:
         raise UserError("; ".join(faults))
     for name, tensor in found.items():
@@ -79,7 +78,7 @@ class _NoInitialisation(TorchFunctionMode):
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if getattr(function, "__module__", None) == "torch.nn.init":
             return None
-        return function(*args, **kwargs or {})
+        return function(*args, **(kwargs or {}))
 
 
 @contextmanager

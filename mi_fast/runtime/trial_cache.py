@@ -26,8 +26,11 @@ def describe_setup(device: torch.device) -> dict[str, object]:
     for path in sorted(Path(backend.__file__).parent.glob("*.py")):
         sources.update(path.read_bytes())
     triton = next(iter(metadata.distributions(name="triton")), None)
-    setup: dict[str, object] = {"torch": torch.__version__, "triton": triton and triton.version}
-    setup["kernels"] = sources.hexdigest()
+    setup: dict[str, object] = {
+        "torch": torch.__version__,
+        "triton": triton.version if triton else None,
+        "kernels": sources.hexdigest(),
+    }
     if device.type == "cuda":
         card = torch.cuda.get_device_properties(device)
         setup["card"] = card.name, card.major, card.minor, card.multi_processor_count

@@ -2,13 +2,12 @@
 
 import re
 import zlib
-from collections.abc import Iterable
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Collection
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from mi_fast.models.ofa.checkpoints.bundle import Bundle
-from mi_fast.models.ofa.checkpoints.folder import MODEL_FILES, WEIGHTS_FILE, read_all_but_weights, write_folder
-from mi_fast.models.ofa.checkpoints.layouts import from_fairseq, to_fairseq
+from mi_fast.models.families import is_model_file_name
+from mi_fast.models.trainee import NamedTensors, Trainee
 from mi_fast.runtime.console import say
 from mi_fast.runtime.errors import UserError
 from mi_fast.runtime.files import atomic, check_format, read_json, remove, write_json
@@ -17,8 +16,11 @@ from mi_fast.runtime.tensor_files import read_tensors, write_tensors
 from mi_fast.training.engine import OptimizerState
 
 FORMAT_VERSION = 1
-_STATE_FILE, _OPTIMIZER_FILE = "state.json", "optimizer.safetensors"
+_STATE_FILE = "state.json"
+_OPTIMIZER_FILE = "optimizer.safetensors"
+_CHECKSUM_BLOCK_BYTES = 16 << 20
 STEP_PATTERN = "step-" + "[0-9]" * 8
+# A sound one, one that was set aside, or a hidden one that is half written or half deleted.
 _CHECKPOINT_NAME = re.compile(r"(damaged-)?step-\d{8}|\.step-\d{8}\.\w+")
 
 
@@ -41,14 +43,15 @@ def step_of(folder: Path) -> int:
 
 def is_checkpoint_file(path: Path) -> bool:
     """A copy that somebody has made under another name is theirs."""
-    is_ours = path.name in (*MODEL_FILES, _STATE_FILE, _OPTIMIZER_FILE) or path.name.endswith(".partial")
+    name = path.name
+    is_ours = name in (_STATE_FILE, _OPTIMIZER_FILE) or name.endswith(".partial") or is_model_file_name(name)
     return is_ours and _CHECKPOINT_NAME.fullmatch(path.parent.name) is not None
 
 
 def _checksum(path: Path) -> int:
     checksum = 0
     with path.open("rb") as file:
-        while block := file.read(1 << 24):
+        while block := file.read(_CHECKSUM_BLOCK_BYTES):
             checksum = zlib.crc32(block, checksum)
     return checksum
 
@@ -56,7 +59,8 @@ def _checksum(path: Path) -> int:
 def _damage(checkpoint: Path) -> str | None:
     try:
         state = read_json(checkpoint / _STATE_FILE)
-        version, checksums = state["format_version"], state["checksums"]
+        version = state["format_version"]
+        checksums = state["checksums"]
     except (UserError, OSError, KeyError, TypeError):
         return f"{_STATE_FILE} is unreadable"
     check_format(checkpoint, version, FORMAT_VERSION)
@@ -86,28 +90,19 @@ class Checkpoints:
             )
         for path, damage in damaged.items():
             say(f"{path} is damaged ({damage}); it is set aside, and {checkpoints[-1].name} is used.")
-            remove(path.with_name(f"damaged-{path.name}"))
-            path.rename(path.with_name(f"damaged-{path.name}"))
+            aside = path.with_name(f"damaged-{path.name}")
+            remove(aside)
+            path.rename(aside)
         return checkpoints[-1] if checkpoints else None
 
-    def write(self, bundle: Bundle, lora_scale: float, optimizer: OptimizerState, progress: Progress) -> bool:
+    def write(self, trainee: Trainee, weights: NamedTensors, optimizer: OptimizerState, progress: Progress) -> bool:
         """False if the disk refused it, which costs this checkpoint alone."""
         path = self.folder / step_name(progress.step)
         for leftover in self.folder.glob(".step-*"):
             remove(leftover)
         try:
             with atomic(path) as partial:
-                write_folder(bundle, partial, lora_scale)
-                moments = {
-                    f"{key}/{name}": tensor
-                    for key, tensors in optimizer.moments.items()
-                    for name, tensor in to_fairseq(tensors, bundle.vocabulary.size).items()
-                }
-                write_tensors(moments, partial / _OPTIMIZER_FILE)
-                state = {"format_version": FORMAT_VERSION, "progress": asdict(progress)}
-                state |= {"counters": optimizer.counters, "loss_scaler": optimizer.loss_scaler}
-                state["checksums"] = {file.name: _checksum(file) for file in sorted(partial.iterdir())}
-                write_json(partial / _STATE_FILE, state)
+                _write_contents(partial, trainee, weights, optimizer, progress)
         except OSError as error:
             say(f"{path} could not be written ({error.strerror or error}); earlier checkpoints are intact.")
             return False
@@ -117,23 +112,40 @@ class Checkpoints:
         """A checkpoint into which somebody has put files of their own is kept."""
         for path in self.all()[:-keep]:
             if step_of(path) != best_step and not foreign_entry(path, is_checkpoint_file):
-                remove(path.rename(path.with_name(f".{path.name}.pruned")))  # Never half deleted under its own name.
+                hidden = path.with_name(f".{path.name}.pruned")
+                path.rename(hidden)  # So that it is never half deleted under its own name.
+                remove(hidden)
 
 
-def read_bundle(checkpoint: Path) -> Bundle:
-    """With adapters, if it has any, not merged."""
-    return replace(read_all_but_weights(checkpoint)[0], weights=read_tensors(checkpoint / WEIGHTS_FILE))
+def _write_contents(
+    folder: Path, trainee: Trainee, weights: NamedTensors, optimizer: OptimizerState, progress: Progress
+) -> None:
+    trainee.write(weights, folder, is_final=False)
+    moments = {}
+    for key, tensors in optimizer.moments.items():
+        for name, tensor in trainee.to_stored(tensors).items():
+            moments[f"{key}/{name}"] = tensor
+    write_tensors(moments, folder / _OPTIMIZER_FILE)
+    state = {
+        "format_version": FORMAT_VERSION,
+        "progress": asdict(progress),
+        "counters": optimizer.counters,
+        "loss_scaler": optimizer.loss_scaler,
+        "checksums": {file.name: _checksum(file) for file in sorted(folder.iterdir())},
+    }
+    write_json(folder / _STATE_FILE, state)
 
 
 def read_progress(checkpoint: Path) -> Progress:
     return Progress(**read_json(checkpoint / _STATE_FILE)["progress"])
 
 
-def read_optimizer(checkpoint: Path, names: Iterable[str], embedding_rows: int) -> OptimizerState:
-    by_key: dict[str, dict] = {}
+def read_optimizer(checkpoint: Path, trainee: Trainee, names: Collection[str]) -> OptimizerState:
+    """For the trained parameters, which have these `names`."""
+    by_key: dict[str, NamedTensors] = {}
     for stored, tensor in read_tensors(checkpoint / _OPTIMIZER_FILE).items():
         key, _, name = stored.partition("/")
         by_key.setdefault(key, {})[name] = tensor
     state = read_json(checkpoint / _STATE_FILE)
-    moments = {key: from_fairseq(tensors, names, embedding_rows) for key, tensors in by_key.items()}
+    moments = {key: trainee.from_stored(tensors, names) for key, tensors in by_key.items()}
     return OptimizerState(moments, state["counters"], state["loss_scaler"])

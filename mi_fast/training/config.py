@@ -8,14 +8,20 @@ import yaml
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveFloat, PositiveInt, ValidationError
 
 from mi_fast import DEFAULT_MODEL
+from mi_fast.kernels.modes import Mode
+from mi_fast.models.training_keys import SCRATCH_ONLY, BatchNormMode, MissingImage, PromptMode
+from mi_fast.runtime.choices import DecoderName, TrainingPrecision
 from mi_fast.runtime.errors import UserError, brief, suggestion
 from mi_fast.runtime.files import read_yaml
 
 CONFIGS = Path(__file__).parents[1] / "configs"
-CONFIG_FILE = "config.yaml"  # In a run folder.
+# In a run folder: its recipe, and what it was made from.
+CONFIG_FILE = "config.yaml"
+RUN_FILE = "run.json"
 
 
 def _listed(value: Any) -> Any:
+    """A list may be written with commas alone, and a list of one number as that number."""
     if isinstance(value, str):
         return [item.strip() for item in value.split(",")]
     return [value] if isinstance(value, int | float) else value
@@ -55,8 +61,8 @@ class TrainConfig(BaseModel):
     max_rows_per_text_task: PositiveInt | None = None
     weights: dict[str, PositiveFloat] = {}
     templates_per_task: PositiveInt | None = None
-    prompt_mode: Literal["instruction", "task_name"] | None = None
-    missing_image: Literal["black", "omit"] | None = None
+    prompt_mode: PromptMode | None = None
+    missing_image: MissingImage | None = None
     shuffle_options: bool = True
     max_prompt_tokens: Annotated[int, Field(ge=8, le=1024)] = 1024
 
@@ -74,19 +80,19 @@ class TrainConfig(BaseModel):
     clip_norm: Amount = 1.0
     dropout: Fraction = 0.1
     label_smoothing: Fraction = 0.1
-    batchnorm: Literal["frozen", "live"] = "frozen"
+    batchnorm: BatchNormMode = "frozen"
     freeze_resnet: bool = False
     lora_rank: Annotated[int, Field(ge=0)] = 0
     lora_alpha: PositiveFloat | None = None
-    precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
+    precision: TrainingPrecision = "auto"
     fp8: bool = False
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
 
     micro_batch: PositiveInt | Literal["auto"] | None = None
     activation_checkpointing: bool = False
     cuda_graphs: bool = True
-    kernels: Literal["auto", "triton", "reference"] = "auto"
-    decoder: Literal["auto", "dali", "pillow"] = "auto"
+    kernels: Mode = "auto"
+    decoder: DecoderName = "auto"
 
     valid_data: Location | None = None
     valid_fraction: Fraction = 0
@@ -100,7 +106,10 @@ class TrainConfig(BaseModel):
 
     @property
     def lora_scale(self) -> float:
-        return (self.lora_alpha or 2 * self.lora_rank) / self.lora_rank if self.lora_rank else 0.0
+        if not self.lora_rank:
+            return 0.0
+        alpha = self.lora_alpha or 2 * self.lora_rank
+        return alpha / self.lora_rank
 
 
 # These change how a run is carried out or watched, and not what it learns. The data is compared by its content.
@@ -109,6 +118,7 @@ FREE_ON_RESUME = frozenset({
     "cuda_graphs", "kernels", "decoder", "valid_data", "valid_rows_per_task", "eval_every", "log_every", "save_every",
     "save_minutes", "keep_checkpoints", "allow_changes",
 })  # fmt: skip
+# What other trainers call some of our keys, for the hint after an unknown one.
 _KNOWN_ELSEWHERE = {
     "learning_rate": "lr",
     "num_train_epochs": "epochs",
@@ -117,7 +127,6 @@ _KNOWN_ELSEWHERE = {
     "gradient_checkpointing": "activation_checkpointing",
     "model_name_or_path": "model",
 }
-SCRATCH_ONLY = ("bpe_size", "bins")
 _EITHER_OR = (("steps", "epochs"), ("text_steps", "text_epochs"), ("valid_data", "valid_fraction"))
 
 
@@ -131,20 +140,37 @@ def find_config(name: str, suffix: str) -> Path:
     raise UserError(f"{name}: no such file, and not one of {known}")
 
 
+def _parse_value(text: str) -> Any:
+    """A plain value stays text until its key's type is known, so output=1e5 remains a name."""
+    if text.startswith(("[", "{")):
+        return yaml.safe_load(text)
+    if text.lower() in ("null", "none"):
+        return None
+    return text
+
+
+def _overriding(earlier: Any, later: Any) -> Any:
+    """A mapping adds to an earlier one. Any other value replaces it."""
+    if isinstance(earlier, dict) and isinstance(later, dict):
+        return earlier | later
+    return later
+
+
 def parse_overrides(overrides: Sequence[str]) -> dict[str, Any]:
+    """Each is `key=value`, or `key.entry=value` for one entry of a mapping."""
     values: dict[str, Any] = {}
     for override in overrides:
-        key, equals, text = override.partition("=")
+        dotted_key, equals, text = override.partition("=")
         if not equals or not text:
             raise UserError(f"{override}: expected key=value")
         try:
-            # Plain values stay text until their key's type is known, so output=1e5 remains a name.
-            value = yaml.safe_load(text) if text[0] in "[{" else None if text.lower() in ("null", "none") else text
+            value = _parse_value(text)
         except yaml.YAMLError:
             raise UserError(f"{override}: not a valid list or mapping") from None
-        key, _, entry = key.partition(".")
-        earlier = values.get(key)
-        values[key] = (earlier if isinstance(earlier, dict) else {}) | {entry: value} if entry else value
+        key, _, entry = dotted_key.partition(".")
+        if entry:
+            value = _overriding(values.get(key), {entry: value})
+        values[key] = value
     return values
 
 
@@ -152,7 +178,7 @@ def checked_config(values: Mapping[str, Any], places: Mapping[str, str]) -> Trai
     """`places` says where each key was written."""
     for key, value in values.items():
         if key not in TrainConfig.model_fields:
-            hint = suggestion(_KNOWN_ELSEWHERE.get(key, key), TrainConfig.model_fields, 0.6)
+            hint = suggestion(_KNOWN_ELSEWHERE.get(key, key), TrainConfig.model_fields, cutoff=0.6)
             raise UserError(f"{places[key]}: unknown key {key!r}{hint}")
         if isinstance(value, bool) and TrainConfig.model_fields[key].annotation is not bool:
             raise UserError(f"{places[key]}: {key} is {value}, and it is not a switch")
@@ -165,29 +191,40 @@ def checked_config(values: Mapping[str, Any], places: Mapping[str, str]) -> Trai
         raise UserError(f"{places[key]}: {key} is {brief(values[key])}, and {cause}") from None
 
 
-def read_config(recipe: str | None, overrides: Mapping[str, Any]) -> TrainConfig:
-    values: dict[str, Any] = {}
-    places: dict[str, str] = {}
-    if recipe:
-        path = find_config(recipe, ".yaml")
-        values, places = read_yaml(path)
-        values = {"output": Path("runs") / path.stem} | {
-            key: value for key, value in values.items() if value is not None
-        }
-    for pair in _EITHER_OR:
-        if all(overrides.get(key) for key in pair):
-            raise UserError(f"command line: give {' or '.join(pair)}, not both")
-        if any(overrides.get(key) for key in pair):
-            values = {key: value for key, value in values.items() if key not in pair}
-        elif all(values.get(key) for key in pair):
-            raise UserError(f"{places[pair[1]]}: give {' or '.join(pair)}, not both")
+def _read_recipe(recipe: str) -> tuple[dict[str, Any], dict[str, str]]:
+    """Its values, and where each was written. Its name gives the default output."""
+    path = find_config(recipe, ".yaml")
+    written, places = read_yaml(path)
+    given = {key: value for key, value in written.items() if value is not None}
+    return {"output": Path("runs") / path.stem} | given, places
+
+
+def _displaced_keys(values: Mapping[str, Any], places: Mapping[str, str], overrides: Mapping[str, Any]) -> set[str]:
+    """The recipe's keys that would contradict the overrides. Refuses either of them if it contradicts itself."""
+    displaced: set[str] = set()
+    for first, second in _EITHER_OR:
+        if overrides.get(first) and overrides.get(second):
+            raise UserError(f"command line: give {first} or {second}, not both")
+        if overrides.get(first) or overrides.get(second):
+            displaced.update((first, second))
+        elif values.get(first) and values.get(second):
+            raise UserError(f"{places[second]}: give {first} or {second}, not both")
     if "model" in overrides and not str(overrides["model"]).startswith("scratch:"):
-        values = {key: value for key, value in values.items() if key not in SCRATCH_ONLY}
+        displaced.update(SCRATCH_ONLY)
+    return displaced
+
+
+def read_config(recipe: str | None, overrides: Mapping[str, Any]) -> TrainConfig:
+    values, places = _read_recipe(recipe) if recipe else ({}, {})
+    for key in _displaced_keys(values, places, overrides):
+        values.pop(key, None)
     for key, value in overrides.items():
-        both_are_mappings = isinstance(value, dict) and isinstance(values.get(key), dict)
-        values[key], places[key] = values[key] | value if both_are_mappings else value, "command line"
-    known_and_null = [key for key, value in values.items() if value is None and key in TrainConfig.model_fields]
-    return checked_config({key: value for key, value in values.items() if key not in known_and_null}, places)
+        if value is None and key in TrainConfig.model_fields:  # Back to the default.
+            values.pop(key, None)
+        else:
+            values[key] = _overriding(values.get(key), value)
+            places[key] = "command line"
+    return checked_config(values, places)
 
 
 def config_to_yaml(config: TrainConfig, without: set[str]) -> str:

@@ -3,7 +3,6 @@
 import hashlib
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
@@ -16,6 +15,7 @@ from mi_fast.data.pictures import ImageError, check_exists
 from mi_fast.data.rows import say_unused
 from mi_fast.data.sampling import Mixture, capped
 from mi_fast.data.splits import find_splits, pick_files
+from mi_fast.data.training_rows import RowsByTask, Stage, TrainingRows, spread
 from mi_fast.data.usable import MAX_SKIPPED_SHARE, without_unusable
 from mi_fast.evaluation.evaluate import Evaluation
 from mi_fast.runtime.console import print_table, say
@@ -27,29 +27,9 @@ from mi_fast.training.row_choice import RowChoice, hold_out
 
 _ROWS_CHECKED_AHEAD = 50_000  # More would take longer than opening the data does. `mi-fast check` reads them all.
 
-RowsByTask = dict[str, np.ndarray]
 
-
-@dataclass(frozen=True)
-class Stage:
-    mixture: Mixture
-    first_step: int
-    samples: int
-    batch_size: int
-
-    @property
-    def steps(self) -> int:
-        return math.ceil(self.samples / self.batch_size)
-
-    def positions(self, step: int) -> range:
-        first = (step - self.first_step) * self.batch_size
-        return range(first, min(first + self.batch_size, self.samples))
-
-
-def spread(rows: np.ndarray, count: int) -> list[int]:
-    """Up to `count` of the rows, evenly spaced."""
-    stride = math.ceil(len(rows) / count)
-    return rows[::stride].tolist()
+def _in_file_order(tasks: RowsByTask) -> np.ndarray:
+    return np.sort(np.concatenate(list(tasks.values())))
 
 
 def _check_known(key: str, names: Sequence[str], known: Sequence[str]) -> None:
@@ -66,7 +46,7 @@ def _why_missing(image: ImageSource) -> str | None:
     return None
 
 
-class Curriculum:
+class Curriculum(TrainingRows):
     """`saved` holds the model's templates. `earlier` is the choice of rows of a run that is being resumed."""
 
     def __init__(
@@ -88,9 +68,7 @@ class Curriculum:
         text_files = self._text_files(config.data)
         self.dataset = self._open(config.data, [*files, *text_files])
         multimodal, text = self._both_sides(multimodal_files=len(files))
-        text_group = [*filter(is_text_task, text), *self.dataset.text_task_names()]
-        self._groups = {task: TASKS[task].group for task in self.dataset.task_names if task in TASKS}
-        self._groups |= dict.fromkeys(text_group, "text")
+        self._groups = self._group_of_each_task(text)
         multimodal, text = self._selected(multimodal, text)
 
         held: RowsByTask = {}
@@ -151,6 +129,12 @@ class Curriculum:
             raise UserError(f"the task {shared.pop()} is in both the multimodal and the text data")
         return multimodal, text
 
+    def _group_of_each_task(self, text: RowsByTask) -> dict[str, str]:
+        """A user's own multimodal task has no group."""
+        groups = {task: TASKS[task].group for task in self.dataset.task_names if task in TASKS}
+        text_tasks = [*filter(is_text_task, text), *self.dataset.text_task_names()]
+        return groups | dict.fromkeys(text_tasks, "text")
+
     def _is_wanted(self, task: str) -> bool:
         """For a multimodal task."""
         config = self._config
@@ -178,11 +162,12 @@ class Curriculum:
 
         # `tasks` narrows the text tasks only if it names one, so that it can pick the multimodal side of a mixture.
         named_text = [task for task in text if task in (config.tasks or ())]
-        return kept(multimodal, list(filter(self._is_wanted, multimodal))), kept(text, named_text or list(text))
+        wanted_multimodal = [task for task in multimodal if self._is_wanted(task)]
+        return kept(multimodal, wanted_multimodal), kept(text, named_text or list(text))
 
     def _hold_out(self, tasks: RowsByTask, earlier: RowChoice | None) -> tuple[RowsByTask, RowsByTask, list[int]]:
         """The rows to train on, those to validate on, and the keys of the latter."""
-        rows = np.sort(np.concatenate(list(tasks.values())))
+        rows = _in_file_order(tasks)
         is_held, keys = hold_out(self.dataset, rows, self._config, earlier)
         if is_held.all():
             raise UserError(
@@ -202,7 +187,8 @@ class Curriculum:
         missing = []
         unused: set[str] = set()
         for rows in self.rows_by_task.values():
-            for index in spread(rows, math.ceil(len(rows) * _ROWS_CHECKED_AHEAD / total)):
+            share = math.ceil(len(rows) * _ROWS_CHECKED_AHEAD / total)
+            for index in spread(rows, share):
                 row = self.dataset[index]
                 checked += 1
                 unused.update(row.unused_keys)
@@ -216,26 +202,34 @@ class Curriculum:
 
     def _weight(self, task: str) -> float:
         weights = self._config.weights
-        return weights.get(task) or weights.get(self._groups.get(task, ""), 1)
+        if task in weights:
+            return weights[task]
+        return weights.get(self._groups.get(task, ""), 1)
 
     def _stages(self, multimodal: RowsByTask, text: RowsByTask) -> list[Stage]:
         config = self._config
-        plans = [(multimodal | text, config.steps, config.epochs)]
-        if config.mixture == "sequential":
-            text_steps = config.text_steps or (None if config.text_epochs else config.steps)
-            plans = [(text, text_steps, config.text_epochs or config.epochs), (multimodal, config.steps, config.epochs)]
-        stages: list[Stage] = []
-        for tasks, steps, epochs in plans:
-            weights = {task: self._weight(task) for task in tasks}
-            mixture = Mixture(tasks, weights, config.seed + len(stages))
-            # Rounded first, so that 0.1 epochs of 30 rows are 3 samples and not 4.
-            samples = steps * config.batch_size if steps else math.ceil(round(epochs * len(mixture), 6))
-            first_step = sum(stage.steps for stage in stages)
-            stages.append(Stage(mixture, first_step, samples=max(samples, 1), batch_size=config.batch_size))
-        return stages
+        if config.mixture != "sequential":
+            return [self._stage(multimodal | text, config.steps, config.epochs, earlier=[])]
+        if config.text_steps or config.text_epochs:
+            first = self._stage(text, config.text_steps, config.text_epochs or config.epochs, earlier=[])
+        else:
+            first = self._stage(text, config.steps, config.epochs, earlier=[])
+        return [first, self._stage(multimodal, config.steps, config.epochs, earlier=[first])]
+
+    def _stage(self, tasks: RowsByTask, steps: int | None, epochs: float, earlier: Sequence[Stage]) -> Stage:
+        """It lasts `steps` if they are given, and otherwise `epochs`."""
+        config = self._config
+        weights = {task: self._weight(task) for task in tasks}
+        mixture = Mixture(tasks, weights, config.seed + len(earlier))
+        # Rounded first, so that 0.1 epochs of 30 rows are 3 samples and not 4.
+        samples = steps * config.batch_size if steps else math.ceil(round(epochs * len(mixture), 6))
+        first_step = sum(stage.steps for stage in earlier)
+        return Stage(mixture, first_step, samples=max(samples, 1), batch_size=config.batch_size)
 
     def _valid_rows(self, data: Path, held: RowsByTask) -> tuple[Dataset, RowsByTask]:
         config = self._config
+        if config.valid_rows_per_task == 0:
+            return self.dataset, {}
         if config.valid_data:
             dataset = self._open(config.valid_data, self._files(config.valid_data, "valid"))
             return dataset, dataset.rows_by_task()
@@ -247,12 +241,12 @@ class Curriculum:
 
     def _validation(self, data: Path, held: RowsByTask) -> Evaluation | None:
         config = self._config
-        dataset, tasks = (self.dataset, {}) if config.valid_rows_per_task == 0 else self._valid_rows(data, held)
+        dataset, tasks = self._valid_rows(data, held)
         if not tasks:
             if config.eval_every:
                 raise UserError("eval_every needs rows to validate on: a valid split, valid_data or valid_fraction")
             return None
-        rows = np.sort(np.concatenate(list(self._capped(tasks, config.valid_rows_per_task).values())))
+        rows = _in_file_order(self._capped(tasks, config.valid_rows_per_task))
         return Evaluation(dataset, without_unusable(dataset, rows))
 
     @property
@@ -264,16 +258,17 @@ class Curriculum:
 
     def describe(self) -> dict[str, str]:
         """What must stay the same when a run resumes."""
-        wording = self.dataset.parser.instructions.to_save(self.rows_by_task)
+        wording = self.templates()
         used = repr([(task, wording.get(task)) for task in self.rows_by_task])
         return {"data": self.dataset.fingerprint, "instructions": hashlib.sha256(used.encode()).hexdigest()[:16]}
 
     def print_rows(self) -> None:
         columns = ["stage", "task", "rows", "uses an epoch"]
-        table = [
-            [number, task, f"{len(self.rows_by_task[task]):,}", f"{quota:,}"]
-            for number, stage in enumerate(self.stages, 1)
-            for task, quota in stage.mixture.quotas.items()
-        ]
-        first_shown = 0 if len(self.stages) > 1 else 1
-        print_table(columns[first_shown:], [cells[first_shown:] for cells in table])
+        table = []
+        for number, stage in enumerate(self.stages, start=1):
+            for task, quota in stage.mixture.quotas.items():
+                table.append([number, task, f"{len(self.rows_by_task[task]):,}", f"{quota:,}"])
+        if len(self.stages) == 1:  # Then the first column says nothing.
+            columns = columns[1:]
+            table = [cells[1:] for cells in table]
+        print_table(columns, table)

@@ -14,8 +14,8 @@ from pydantic import ValidationError
 from torch import Tensor, nn
 
 from mi_fast.kernels.adamw_update import squared_norm
-from mi_fast.models.ofa.batches.batch import Batch, Recut
-from mi_fast.models.ofa.network.ofa import OFA
+from mi_fast.models.pass_planner import Batch
+from mi_fast.models.trainee import NamedTensors, Recut, Trainee
 from mi_fast.runtime.devices import DTYPES
 from mi_fast.runtime.errors import UserError
 from mi_fast.runtime.ranks import Ranks
@@ -24,16 +24,15 @@ from mi_fast.training.config import TrainConfig
 from mi_fast.training.deepspeed_config import DeepSpeedPlan
 from mi_fast.training.internals import LossScaler, import_deepspeed
 
-WEIGHT = "weight"  # Names the masters where the keys of the optimizer's moments are expected.
-
-Named = dict[str, Tensor]
+# The masters are the optimizer's fp32 copy of the weights. This key stands for them where a moment's key is expected.
+WEIGHT = "weight"
 
 
 @dataclass
 class OptimizerState:
     """Whole fp32 tensors by parameter name, so that they load under any stage and number of ranks."""
 
-    moments: dict[str, Named]
+    moments: dict[str, NamedTensors]
     counters: dict[str, float]  # Such as Adam's step.
     loss_scaler: dict[str, float]
 
@@ -44,9 +43,11 @@ def clip_divisor(norm: Tensor, clip_norm: float) -> Tensor:
 
 
 class Engine(ABC):
-    """Takes an fp32 model on the CPU, equal on all ranks. Every rank calls every method."""
+    """Builds the trainee's model and trains it. Every rank calls every method."""
 
-    def __init__(self, model: OFA, config: TrainConfig, plan: DeepSpeedPlan, ranks: Ranks) -> None:
+    def __init__(self, trainee: Trainee, config: TrainConfig, plan: DeepSpeedPlan, ranks: Ranks) -> None:
+        model = trainee.build()
+        self.trainee = trainee
         self.model = model
         self.config = config
         self.plan = plan
@@ -60,7 +61,7 @@ class Engine(ABC):
         self.shapes = {name: parameter.shape for name, parameter in self.trained.items()}
         self._initial = {name: parameter.data for name, parameter in model.named_parameters()}
         self._frozen = {name: weight for name, weight in self._initial.items() if name not in self.trained}
-        model.cast(ranks.device, DTYPES[config.precision])
+        trainee.place(model, ranks.device, DTYPES[config.precision])
         # Here DeepSpeed calls the bare optimizer, and would take a step that is not finite.
         self._is_unwrapped = plan.stage == 0 and config.precision == "fp32"
 
@@ -84,7 +85,8 @@ class Engine(ABC):
             self.engine, *_ = self.deepspeed.initialize(model=module, optimizer=self.optimizer, config=engine_config)
         except ValidationError as error:
             fault = error.errors()[0]
-            raise UserError(f"{plan.path}: {'.'.join(map(str, fault['loc']))}: {fault['msg']}") from None
+            key = ".".join(map(str, fault["loc"]))
+            raise UserError(f"{plan.path}: {key}: {fault['msg']}") from None
         except (TypeError, ValueError, AssertionError, internals.config_error(self.deepspeed)) as error:
             raise UserError(f"{plan.path}: {' '.join(str(error).split())}") from error
         self._scaler = LossScaler(self.engine, plan.stage) if self.config.precision == "fp16" else None
@@ -92,7 +94,8 @@ class Engine(ABC):
             internals.set_log_level(self.deepspeed, logging.INFO)  # Only now, or it would print 600 lines of set-up.
 
     def _make_optimizer(self, groups: Sequence[Sequence[Tensor]]) -> torch.optim.Optimizer:
-        config, plan = self.config, self.plan
+        config = self.config
+        plan = self.plan
         kind = getattr(torch.optim, plan.optimizer)
         offered = {"lr": config.lr, "betas": config.betas, "eps": config.eps, "fused": "Adam" in plan.optimizer}
         accepted = inspect.signature(kind).parameters
@@ -100,7 +103,7 @@ class Engine(ABC):
         options = {key: value for key, value in offered.items() if key in accepted or key in config.model_fields_set}
         decays = config.weight_decay, 0.0
         listed = [{"params": list(group), "weight_decay": decay} for group, decay in zip(groups, decays) if group]
-        return kind(listed, **options | plan.optimizer_options)
+        return kind(listed, **(options | plan.optimizer_options))
 
     def prime(self, filler: Batch) -> None:
         """Undoes DeepSpeed's rounding of the masters, and creates the optimizer's state with an empty step."""
@@ -153,7 +156,8 @@ class Engine(ABC):
         if self._is_unwrapped:
             norm, skipped = self._clip_and_step()
         else:
-            scale_in_norm = self.loss_scale if self.plan.stage == 0 else 1  # The other stages take it out themselves.
+            # Under ZeRO-0, DeepSpeed reports the norm with the loss scale still in it.
+            scale_in_norm = self.loss_scale if self.plan.stage == 0 else 1
             self.engine.step()
             norm = float(self.engine.get_global_grad_norm() or 0) / scale_in_norm
             skipped = internals.last_step_overflowed(self.engine)
@@ -204,6 +208,7 @@ class Engine(ABC):
         return self.ranks.rank * shard_size if self.plan.stage else 0
 
     def _own_slice(self, whole: Tensor | None, size: int) -> Tensor:
+        """This rank's `size` values of `whole`, padded with zeros. None stands for zeros."""
         shard = torch.zeros(size)
         if whole is not None:
             first = self._first_owned(size)
@@ -211,7 +216,7 @@ class Engine(ABC):
             shard[: len(own)] = own
         return shard
 
-    def weights(self) -> Named:
+    def weights(self) -> NamedTensors:
         """Every parameter and buffer, in fp32 on the CPU."""
         buffers = {name: buffer.to("cpu", copy=True) for name, buffer in self.model.named_buffers()}
         return self._frozen | buffers | dict(self._read(WEIGHT))
@@ -221,7 +226,8 @@ class Engine(ABC):
         keeps = self.ranks.rank == 0
         moments = {}
         for key in self._moment_keys():
-            moments[key] = {name: whole for name, whole in self._read(key) if keeps}  # Reading is collective.
+            # The other ranks go through them too, since reading is collective.
+            moments[key] = {name: whole for name, whole in self._read(key) if keeps}
         return OptimizerState(moments, self._counters(), self._scaler_state())
 
     def load_optimizer(self, state: OptimizerState) -> None:

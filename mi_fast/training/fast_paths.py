@@ -4,26 +4,22 @@ All ranks choose alike. A resumed run keeps each choice, unless that is wrong on
 """
 
 from pathlib import Path
-from typing import Literal
 
-import torch
 from pydantic import BaseModel, ValidationError
 
 from mi_fast.data.decoders import DaliDecoder, PillowDecoder
 from mi_fast.data.pictures import ImageError
-from mi_fast.kernels.backend import Backend
-from mi_fast.models.ofa.batches.batch import Batch
-from mi_fast.models.ofa.batches.loader import Loader
-from mi_fast.models.ofa.checkpoints.bundle import Bundle
-from mi_fast.models.ofa.network.op_cases import training_cases
+from mi_fast.data.training_rows import TrainingRows
+from mi_fast.kernels.modes import Backend
+from mi_fast.models.trainee import Trainee
 from mi_fast.runtime import kernel_proof
+from mi_fast.runtime.choices import ChosenDecoder
 from mi_fast.runtime.console import say
 from mi_fast.runtime.devices import DTYPES, tuning_convolutions
 from mi_fast.runtime.errors import UserError
 from mi_fast.runtime.files import read_json, write_json
 from mi_fast.runtime.ranks import Ranks
 from mi_fast.training.config import TrainConfig
-from mi_fast.training.curriculum import Curriculum, spread
 from mi_fast.training.engine import Engine
 from mi_fast.training.flat_engine import FlatEngine
 
@@ -37,7 +33,7 @@ class Choices(BaseModel):
     """None, or no entry, where there has been nothing to choose."""
 
     kernels: dict[str, Backend] = {}
-    decoder: Literal["dali", "pillow"] | None = None
+    decoder: ChosenDecoder | None = None
     cuda_graphs: bool | None = None
 
 
@@ -67,61 +63,55 @@ class FastPaths:
         else:
             write_json(self._path, self._choices.model_dump())
 
-    def prove_kernels(self, bundle: Bundle) -> None:
+    def prove_kernels(self, trainee: Trainee) -> None:
         """Call it before the model takes the device's memory."""
         device = self._ranks.device
         if not kernel_proof.is_needed(device):
             return
-        cases = training_cases(bundle.settings, bundle.vocabulary.size, device)
+        cases = trainee.kernel_cases()
         dtype = DTYPES[self._config.precision]
         with tuning_convolutions(self._config.cuda_graphs):
             self._choices.kernels = kernel_proof.prove_kernels(cases, dtype, self._ranks, kept=self._choices.kernels)
 
-    def prove_decoder(self, loader: Loader, curriculum: Curriculum) -> None:
-        decoder = loader.decoder
+    def prove_decoder(self, trainee: Trainee, rows: TrainingRows) -> None:
+        decoder = trainee.decoder
+        if decoder is None:
+            return
         has_dali = isinstance(decoder, DaliDecoder)
         if not any(self._ranks.gather(has_dali)) and self._ranks.device.type != "cuda":
             return
         keeps_pillow = self._config.decoder == "auto" and self._choices.decoder == "pillow"
-        passed = self._ranks.each(lambda: not keeps_pillow and _dali_passes(decoder, curriculum))
+        passed = self._ranks.each(lambda: not keeps_pillow and _dali_passes(decoder, rows))
         if has_dali and not all(passed):
-            loader.decoder = PillowDecoder(decoder.side, decoder.device)
+            trainee.replace_decoder(PillowDecoder(decoder.side, decoder.device))
             if keeps_pillow:
                 say("Pillow decodes the images, as it has so far in this run; set decoder=dali to change that.")
             elif any(passed):
                 say("Pillow decodes the images on every rank, as DALI does not work on all.")
         self._choices.decoder = "dali" if all(passed) else "pillow"
 
-    def prove_graphs(self, engine: Engine, loader: Loader) -> None:
+    def prove_graphs(self, engine: Engine) -> None:
         """Call it before the engine's own graphs take their memory."""
-        if not isinstance(engine, FlatEngine) or engine.graphs is None:
+        planner = engine.trainee.planner
+        if planner is None or not isinstance(engine, FlatEngine) or engine.graphs is None:
             return
         if self._choices.cuda_graphs is False:
             faults = [f"failed earlier in this run ({self._path})"]
         else:
-            faults = [fault for fault in self._ranks.gather(engine.graph_fault(_trial_batch(loader))) if fault]
+            own_fault = engine.graph_fault(planner.trial_batch())
+            faults = [fault for fault in self._ranks.gather(own_fault) if fault]
         if faults:
             say(f"The CUDA graph of a training pass {faults[0]}, so the run goes without graphs.")
             engine.graphs = None
         self._choices.cuda_graphs = not faults
 
 
-def _dali_passes(decoder: PillowDecoder, curriculum: Curriculum) -> bool:
+def _dali_passes(decoder: PillowDecoder, rows: TrainingRows) -> bool:
     """Has it decode its first batch now, when the ranks can still agree on what follows."""
     if not isinstance(decoder, DaliDecoder):
         return False
-    indices = [index for rows in curriculum.rows_by_task.values() for index in spread(rows, _ROWS_PER_TASK)]
-    keys = dict.fromkeys(key for index in indices if (key := curriculum.dataset[index].image))
-    opened = decoder.open(list(keys)[:_PICTURES_CHECKED])
+    sample = (rows.dataset[index] for index in rows.sample_of_each_task(_ROWS_PER_TASK))
+    images = list(dict.fromkeys(row.image for row in sample if row.image))
+    opened = decoder.open(images[:_PICTURES_CHECKED])
     decoder.decode([picture for picture in opened if not isinstance(picture, ImageError)])
     return not decoder.is_replaced
-
-
-def _trial_batch(loader: Loader) -> Batch:
-    """A small batch whose loss reaches every part of the model."""
-    samples, target_tokens = min(2, loader.cutter.most_rows), 4
-    batch = loader.synthetic(samples, prompt_tokens=16, target_tokens=target_tokens)
-    batch.images.random_(generator=torch.Generator(batch.images.device).manual_seed(0))
-    real = slice(samples * target_tokens)
-    batch.targets.labels[real] = batch.targets.ids[real]
-    return batch

@@ -16,7 +16,10 @@ def _by_whole_name(paths: list[Path]) -> Splits:
     for path in paths:
         name = (path.name if path.is_dir() else stem_of(path)).lower()
         split = _OTHER_NAMES.get(name, name)
-        if split in SPLITS and (files := row_files(path) if path.is_dir() else [path]):
+        if split not in SPLITS:
+            continue
+        files = row_files(path) if path.is_dir() else [path]
+        if files:
             splits.setdefault(split, []).extend(files)
     return splits
 
@@ -28,8 +31,11 @@ def _splits_then(data: Path) -> Splits:
         return splits
     if files:
         return {"": files}
-    patterns = {folder: "*/*.jsonl" if folder.name in UPSTREAM_FOLDERS else "*.jsonl" for folder in folders}
-    return _by_whole_name([path for folder, pattern in patterns.items() for path in sorted(folder.glob(pattern))])
+    nested = []
+    for folder in folders:
+        pattern = "*/*.jsonl" if folder.name in UPSTREAM_FOLDERS else "*.jsonl"
+        nested += sorted(folder.glob(pattern))
+    return _by_whole_name(nested)
 
 
 def splits_as_first_released(data: Path) -> Splits:

@@ -1,8 +1,8 @@
 """ZeRO 0 to 2. DeepSpeed sees two flat parameters, with and without weight decay, and one gradient for each a step.
 
-Its hooks on OFA-large's thousand tensors would cost more than the model does. With the parameters as views of the
-flats, the model's own forward and backward pass is free of DeepSpeed, and can replay from a CUDA graph. A rank may run
-any number of micro-batches, even none.
+Its hooks on the thousand tensors of a large model would cost more than the model does. With the parameters as views of
+those two "flats", the model's own forward and backward pass is free of DeepSpeed, and can replay from a CUDA graph. A
+rank may run any number of micro-batches, even none.
 """
 
 import math
@@ -14,8 +14,8 @@ import torch
 from torch import Tensor, nn
 
 from mi_fast.kernels.gradients import write_gradients
-from mi_fast.models.ofa.batches.batch import Batch, Recut
-from mi_fast.models.ofa.network.ofa import OFA
+from mi_fast.models.pass_planner import Batch
+from mi_fast.models.trainee import Recut, Trainee
 from mi_fast.runtime.console import say
 from mi_fast.runtime.devices import tuning_convolutions
 from mi_fast.runtime.graph_proof import replay_fault
@@ -83,30 +83,39 @@ class _Flats(nn.Module):
         return _HandOver.apply(gradients, *self.flats)
 
 
+def _chooses_fused_step(plan: DeepSpeedPlan) -> bool:
+    """Says so if a setting is all that stands in its way."""
+    if plan.stage not in (1, 2) or plan.offloads:
+        return False
+    obstacle = plan.obstacle_to_fused_step()
+    if obstacle:
+        say(f"{plan.path} sets {obstacle}, so each step ends with DeepSpeed's own, slower update.")
+    return obstacle is None
+
+
 class FlatEngine(Engine):
+    """`graph_limit` is the most shapes of micro-batch that get a CUDA graph."""
+
     def __init__(
-        self, model: OFA, config: TrainConfig, plan: DeepSpeedPlan, ranks: Ranks, graph_limit: int = 0
+        self, trainee: Trainee, config: TrainConfig, plan: DeepSpeedPlan, ranks: Ranks, graph_limit: int = 0
     ) -> None:
-        super().__init__(model, config, plan, ranks)
+        super().__init__(trainee, config, plan, ranks)
         decayed = {name: shape for name, shape in self.shapes.items() if len(shape) > 1}
         undecayed = {name: shape for name, shape in self.shapes.items() if len(shape) <= 1}
         self._layouts = [_Layout(shapes, ranks.count) for shapes in (decayed, undecayed) if shapes]
-        like = next(iter(self.trained.values())).data.new_empty(0)
+        empty = next(iter(self.trained.values())).data.new_empty(0)
         for parameter in self.trained.values():
-            parameter.data = like  # Frees their memory for the flats. `prime` writes the values.
+            parameter.data = empty  # Frees their memory for the flats. `prime` writes the values.
 
-        module = _Flats(like.new_zeros(layout.size) for layout in self._layouts)
+        module = _Flats(empty.new_zeros(layout.size) for layout in self._layouts)
         self._flats = list(module.flats)
-        may_fuse = plan.stage in (1, 2) and not plan.offloads
-        obstacle = plan.obstacle_to_fused_step()
-        fuses = may_fuse and obstacle is None
-        if may_fuse and obstacle:
-            say(f"{plan.path} sets {obstacle}, so each step ends with DeepSpeed's own, slower update.")
-        self._initialize(module, [[flat] for flat in self._flats], {"gradient_clipping": 0.0} if fuses else {})
+        fuses = _chooses_fused_step(plan)
+        extra = {"gradient_clipping": 0.0} if fuses else {}  # The fused step clips by itself.
+        self._initialize(module, groups=[[flat] for flat in self._flats], extra=extra)
         for name, view in self._views(self._flats):  # Only now: DeepSpeed has moved the flats into its own buffers.
             self.trained[name].data = view
 
-        self._gradients = [like.new_zeros(layout.size) for layout in self._layouts]
+        self._gradients = [empty.new_zeros(layout.size) for layout in self._layouts]
         self._gradient_views = dict(self._views(self._gradients))
         self._sums: list[Tensor] = []  # In fp32, once a step has several micro-batches.
         self._weight = torch.zeros((), device=ranks.device)  # Of the loss. On the device, where a graph can read it.
@@ -125,7 +134,7 @@ class FlatEngine(Engine):
         """Leaves the batch's gradient in `_gradients`."""
         parameters = [self.trained[name] for name in self._gradient_views]
         with tuning_convolutions(self.graphs is not None):  # Graphs come with a few bucketed shapes.
-            loss = self.model(batch, self.config.label_smoothing)
+            loss = self.trainee.loss(self.model, batch)
             write_gradients(loss * self._weight, parameters, list(self._gradient_views.values()))
         return loss.detach()
 
@@ -137,7 +146,7 @@ class FlatEngine(Engine):
 
         def loss_and_gradient(batch: Batch) -> list[Tensor]:
             for gradient in self._gradients:
-                gradient.fill_(math.nan)  # Or the plain pass's gradient would stand in for one that is not written.
+                gradient.fill_(math.nan)  # A graph that writes no gradient must not pass with the plain pass's.
             loss = self._micro_step(batch)
             strides = [len(gradient) // _COMPARED_VALUES + 1 for gradient in self._gradients]
             return [loss, *(gradient[::stride].clone() for gradient, stride in zip(self._gradients, strides))]
@@ -181,7 +190,7 @@ class FlatEngine(Engine):
         self, batches: Sequence[Batch], most_batches: int, weight: float, filler: Batch, recut: Recut | None = None
     ) -> Tensor:
         loss = recovering(partial(self._accumulate, weight=weight), batches, recut, self.graphs)
-        if self._fused_step is None:  # That one reads `_gradients` itself.
+        if self._fused_step is None:  # The fused step reads `_gradients` itself.
             self.engine.backward(self.engine(self._gradients))
         return loss
 
@@ -191,7 +200,8 @@ class FlatEngine(Engine):
         if self._fused_step is None:  # DeepSpeed averages the ranks, where the fused step adds them.
             loss = self._backward(batches, most_batches, self.ranks.count / tokens, filler, recut)
             return self._take_deepspeeds_step(loss, tokens)
-        loss, norm, skipped = self._fused_step(self._backward(batches, most_batches, 1 / tokens, filler, recut))
+        own_loss = self._backward(batches, most_batches, 1 / tokens, filler, recut)
+        loss, norm, skipped = self._fused_step(own_loss)
         return torch.stack([loss / tokens, norm, skipped.float()])
 
     def release_memory(self) -> None:
@@ -206,7 +216,8 @@ class FlatEngine(Engine):
         for layout, shard in zip(self._layouts, self._shards(key)):
             # A copy of the moments would make saving, not the step, the peak of a CPU's memory.
             is_at_hand = key != WEIGHT and shard.is_cpu and self.ranks.count == 1
-            yield from layout.views(shard if is_at_hand else self._gathered(shard, layout.size))
+            whole = shard if is_at_hand else self._gathered(shard, layout.size)
+            yield from layout.views(whole)
 
     def _write(self, key: str, tensors: Mapping[str, Tensor] | None) -> None:
         for layout, shard, flat in zip(self._layouts, self._shards(key), self._flats):

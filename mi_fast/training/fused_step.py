@@ -71,7 +71,8 @@ class FusedStep:
 
     def _reduce_scatter(self, gradient: Tensor) -> Tensor:
         """This rank's slice of `gradient`, which then holds the sum over all ranks."""
-        ranks, zero = self._ranks, self._zero
+        ranks = self._ranks
+        zero = self._zero
         by_rank = gradient.view(ranks.count, -1)
         own = by_rank[ranks.rank]
         if ranks.count == 1:
@@ -79,6 +80,7 @@ class FusedStep:
         if gradient.dtype == zero.communication_dtype:
             self._comm.reduce_scatter_tensor(own, gradient, group=zero.process_group)
             return own
+        # In buckets, so that no second copy of the whole gradient is needed for the other type.
         columns = max(zero.reduce_bucket_size // ranks.count, 1)
         for bucket in by_rank.split(columns, dim=1):
             converted = bucket.to(zero.communication_dtype).contiguous()
@@ -100,7 +102,9 @@ class FusedStep:
                 weights=None if own.weights.dtype == own.master.dtype else own.weights,
                 step=state["step"],
                 divisor=divisor,
-                settings=AdamW(group["lr"], beta1, beta2, group["eps"], group["weight_decay"]),
+                settings=AdamW(
+                    lr=group["lr"], beta1=beta1, beta2=beta2, eps=group["eps"], weight_decay=group["weight_decay"]
+                ),
             )
 
     def _state(self, master: Tensor) -> dict[str, Tensor]:

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from mi_fast.data.fingerprints import picture_digests, pictures_fingerprint, rows_fingerprint
-from mi_fast.models.ofa.checkpoints.identity import source_fingerprint
+from mi_fast.models.families import family_of
 from mi_fast.training.config import FREE_ON_RESUME, TrainConfig
 from mi_fast.training.curriculum import Curriculum
 from mi_fast.training.deepspeed_config import DeepSpeedPlan, plan_deepspeed
@@ -25,6 +25,7 @@ def plan_keeping_precision(
     """`plan_deepspeed`, with `auto` meaning the `stored` precision. A precision in the DeepSpeed file still wins."""
     if stored and config.precision == "auto":
         values = dict(config) | {"precision": stored}
+        # It must not count as set by the user, or it would clash with the file's.
         config = TrainConfig.model_construct(config.model_fields_set - {"precision"}, **values)
     return plan_deepspeed(ds_config, config, device, ranks)
 
@@ -42,7 +43,8 @@ def _rows_in_use(curriculum: Curriculum) -> np.ndarray:
 
 
 def data_fingerprints(curriculum: Curriculum) -> dict[str, str]:
-    dataset, in_use = curriculum.dataset, _rows_in_use(curriculum)
+    dataset = curriculum.dataset
+    in_use = _rows_in_use(curriculum)
     return {
         "rows": rows_fingerprint(dataset, np.arange(len(dataset))),
         "selection": hashlib.sha256(in_use.tobytes()).hexdigest()[:16],
@@ -51,7 +53,10 @@ def data_fingerprints(curriculum: Curriculum) -> dict[str, str]:
 
 
 def source_fingerprints(config: TrainConfig) -> dict[str, str]:
-    return {key: found for key in SOURCE_KEYS if (found := source_fingerprint(getattr(config, key)))}
+    """Of those sources that are on this machine."""
+    trainable = family_of(config.model).training()
+    fingerprints = {key: trainable.source_fingerprint(getattr(config, key)) for key in SOURCE_KEYS}
+    return {key: fingerprint for key, fingerprint in fingerprints.items() if fingerprint}
 
 
 def decisive_settings(config: TrainConfig) -> dict[str, Any]:
@@ -59,17 +64,20 @@ def decisive_settings(config: TrainConfig) -> dict[str, Any]:
 
 
 def _is_same_place(first: str | None, second: str | None) -> bool:
-    return bool(first and second) and len({Path(str(name)).expanduser().resolve() for name in (first, second)}) == 1
+    if not first or not second:
+        return False
+    return Path(first).expanduser().resolve() == Path(second).expanduser().resolve()
 
 
 def changes(stored: Mapping[str, Any], now: Mapping[str, Any]) -> dict[str, str]:
     """Each key that differs between two forms of run.json, with the difference in words.
 
-    A fingerprint decides where both have one. Otherwise names, and the bytes of the files of rows, have to.
+    Where both have a fingerprint, it decides. Otherwise sources are compared by name, and rows by their files' bytes.
     """
     defaults = TrainConfig().model_dump(mode="json")  # For keys that are newer than the run.
     before = defaults | stored["settings"] | stored["content"]
-    old_prints, new_prints = stored.get("fingerprints", {}), now["fingerprints"]
+    old_prints = stored.get("fingerprints", {})
+    new_prints = now["fingerprints"]
     same = {key: old_prints[key] == new_prints[key] for key in old_prints.keys() & new_prints.keys()}
     found = {}
     for key, value in (now["settings"] | now["content"]).items():

@@ -1,4 +1,4 @@
-"""Every private name that this package relies on. All are DeepSpeed's; of torch it uses only what is public.
+"""Every private name of DeepSpeed that this package relies on. Those of torch are in kernels/internals.py.
 
 A release may drop one without notice. Each is therefore looked up here, and one that is gone stops the run
 with its name: a default in its place would train wrongly without a sign.
@@ -8,28 +8,22 @@ import logging
 import os
 import warnings
 from collections.abc import Callable, Mapping
-from importlib import metadata
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from mi_fast.kernels.internals import MissingName, private
 from mi_fast.runtime.errors import UserError
 
 _DYNAMIC_SCALER_FIELDS = ("cur_scale", "cur_iter", "last_overflow_iter", "cur_hysteresis")
 
 
 def _private(owner: Any, dotted_name: str) -> Any:
-    found = owner
-    for name in dotted_name.split("."):
-        if not hasattr(found, name):
-            owner_name = getattr(owner, "__name__", type(owner).__name__)
-            raise UserError(
-                f"deepspeed {metadata.version('deepspeed')} has no {owner_name}.{dotted_name}, "
-                "which training relies on; install a version that mi-fast's requirements allow"
-            )
-        found = getattr(found, name)
-    return found
+    try:
+        return private(owner, dotted_name, package="deepspeed", needed_by="training")
+    except MissingName as error:
+        raise UserError(error) from None
 
 
 def import_deepspeed(device: torch.device) -> Any:
@@ -49,6 +43,13 @@ def set_log_level(deepspeed: Any, level: int) -> None:
 
 def config_error(deepspeed: Any) -> type[Exception]:
     return _private(deepspeed, "runtime.config.DeepSpeedConfigError")
+
+
+def schedulers() -> Any:
+    """The module that holds DeepSpeed's learning-rate schedulers, by the names that its files use."""
+    import deepspeed
+
+    return _private(deepspeed, "runtime.lr_schedules")
 
 
 def last_step_overflowed(engine: Any) -> bool:

@@ -4,10 +4,8 @@ import math
 
 import torch
 
-from mi_fast.models.ofa.batches.buckets import rounded
-from mi_fast.models.ofa.batches.loader import Loader
-from mi_fast.models.ofa.batches.packing import Shape
-from mi_fast.runtime.devices import is_out_of_memory
+from mi_fast.models.pass_planner import PassPlanner, PlannedPass
+from mi_fast.runtime.devices import DTYPES, is_out_of_memory
 from mi_fast.runtime.graphs import Graphed
 from mi_fast.training.engine import Engine
 from mi_fast.training.recovery import free_after_failure
@@ -15,10 +13,8 @@ from mi_fast.training.recovery import free_after_failure
 _FP32_BYTES = 4
 _USABLE_SHARE = 0.9  # Of free memory. The rest is for fragments, the next steps' pictures, and the graphs' inputs.
 _MOST_TRIALS = 4
-_ROWS_PLAYED = 1000  # A trial needs a large micro-batch of the data's usual proportions, and not the very largest.
-_CLOSE_ENOUGH = 1.15
-# For each token, layer and unit of width, a pass keeps about 20 values. The first trial allows for three times that.
-_CAUTIOUS_VALUES = 64
+_LEAST_GROWTH = 1.15  # Another trial is only worth its time if it is this much larger than the last one that fitted.
+_SHARE_AFTER_FAILURE = 0.25  # Of the tokens of a trial that did not fit.
 
 
 def _free_bytes() -> int:
@@ -36,9 +32,9 @@ def _bytes_kept_aside(engine: Engine, step_end_bytes: int) -> int:
     return summing_micro_batches + max(gathering_to_save, step_end_bytes)
 
 
-def _peak_bytes(engine: Engine, loader: Loader, shape: Shape) -> float:
+def _peak_bytes(engine: Engine, trial: PlannedPass) -> float:
     """Of one pass. Infinite if it does not fit."""
-    batch = loader.blank(shape)
+    batch = trial.make_blank()
     torch.cuda.reset_peak_memory_stats()
     before = torch.cuda.memory_allocated()
     try:
@@ -51,50 +47,44 @@ def _peak_bytes(engine: Engine, loader: Loader, shape: Shape) -> float:
     return torch.cuda.max_memory_allocated() - before
 
 
-def _dearest_shape(loader: Loader, token_budget: float) -> Shape:
-    loader.cutter.token_budget = token_budget
-    return max(map(rounded, loader.cutter.expected_shapes(_ROWS_PLAYED)), key=loader.cutter.cost)
-
-
-def settle_token_budget(engine: Engine, loader: Loader, step_end_bytes: int) -> None:
-    """Sets the loader's budget, the same on every rank. `step_end_bytes` is what the optimizer's step borrows.
+def settle_token_budget(engine: Engine, planner: PassPlanner, step_end_bytes: int) -> None:
+    """Sets the planner's budget, the same on every rank. `step_end_bytes` is what the optimizer's step borrows.
 
     Each trial's memory is scaled up in proportion to its tokens. Part of that memory does not grow with them, so the
     estimate errs on the safe side, and the next trial, which is larger, improves it.
     """
-    cutter, ranks, size = loader.cutter, engine.ranks, engine.model.size
-    if not cutter.forecasts:  # No row can be used, and training will say so.
+    if not planner.has_rows:  # Training will say that no row can be used.
         return
-    usable = min(ranks.gather(_USABLE_SHARE * _free_bytes() - _bytes_kept_aside(engine, step_end_bytes)))
-    value_bytes = engine.model.embed_tokens.element_size()
-    budget = usable / (_CAUTIOUS_VALUES * size.width * size.encoder_layers * value_bytes)
+    own_usable_bytes = _USABLE_SHARE * _free_bytes() - _bytes_kept_aside(engine, step_end_bytes)
+    usable_bytes = min(engine.ranks.gather(own_usable_bytes))
+    value_bytes = DTYPES[engine.config.precision].itemsize
+    budget = usable_bytes / (planner.cautious_values_per_token * value_bytes)
 
-    tried = 0.0
+    fitted_tokens = 0.0
     for _ in range(_MOST_TRIALS):
-        shape = _dearest_shape(loader, budget)
-        tokens = cutter.cost(shape)
-        if tokens < _CLOSE_ENOUGH * tried:
+        planner.set_budget(budget)
+        trial = planner.dearest_pass()
+        if trial.tokens < _LEAST_GROWTH * fitted_tokens:
             break
-        peak = max(ranks.gather(_peak_bytes(engine, loader, shape)))
-        if math.isinf(peak):
-            budget = tokens / 4
+        peak_bytes = max(engine.ranks.gather(_peak_bytes(engine, trial)))
+        if math.isinf(peak_bytes):
+            budget = _SHARE_AFTER_FAILURE * trial.tokens
         else:
-            budget, tried = usable * tokens / peak, tokens
-    cutter.token_budget = max(budget, 1)
+            budget = usable_bytes * trial.tokens / peak_bytes
+            fitted_tokens = trial.tokens
+    planner.set_budget(max(budget, 1))
     torch.cuda.empty_cache()
 
 
-def capture_planned_graphs(graphs: Graphed, loader: Loader) -> None:
+def capture_planned_graphs(graphs: Graphed, planner: PassPlanner) -> None:
     """At the start, while all ranks do so: one that captures in the middle of a run keeps the others waiting."""
-    cutter = loader.cutter
-    shapes = cutter.plan_buckets()
     while True:
+        passes = planner.plan_passes()
         try:
-            graphs.prepare((loader.blank(shape),) for shape in shapes)
+            graphs.prepare((planned.make_blank(),) for planned in passes)
             return
         except RuntimeError as error:
-            if not is_out_of_memory(error) or shapes[0].samples == 1:
+            if not is_out_of_memory(error) or passes[0].rows == 1:
                 raise
         free_after_failure(graphs)
-        cutter.lower_budget(shapes)
-        shapes = cutter.plan_buckets()
+        planner.lower_budget()

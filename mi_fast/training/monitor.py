@@ -10,14 +10,18 @@ import torch
 from torch import Tensor
 
 from mi_fast.runtime.console import say
-from mi_fast.runtime.errors import UserError
+from mi_fast.runtime.errors import UserError, first_few
 from mi_fast.training.checkpoints import Progress
-from mi_fast.training.metrics_log import MetricsLog
+from mi_fast.training.log_sinks import MetricsLog
 
 MAX_BAD_STEPS_IN_A_ROW = 5
 
+_ROWS_NAMED = 8  # In a message about a bad step.
+
 
 class StepFacts(NamedTuple):
+    """What the host knows of a step without asking the device."""
+
     step: int
     samples: int
     tokens: int
@@ -27,8 +31,16 @@ class StepFacts(NamedTuple):
     is_logged: bool
 
 
+class _Unread(NamedTuple):
+    facts: StepFacts
+    outcome: Tensor  # From `Engine.step`.
+    arrival: torch.cuda.Event | None  # Of the outcome's copy on the host, if it comes from a GPU.
+
+
 @dataclass
 class _Window:
+    """Sums over the steps since the last one that was logged."""
+
     started: float = field(default_factory=time.perf_counter)
     loss_sum: float = 0
     tokens: int = 0
@@ -40,57 +52,84 @@ class Monitor:
     """With `scales_loss`, an overflow of the gradient alone is the loss scale finding its level, not divergence."""
 
     def __init__(self, progress: Progress, log: MetricsLog | None, scales_loss: bool) -> None:
-        self._progress, self._log, self._scales_loss = progress, log, scales_loss
-        self._pending: deque[tuple[StepFacts, Tensor, torch.cuda.Event | None]] = deque()
+        self._progress = progress
+        self._log = log
+        self._scales_loss = scales_loss
+        self._unread: deque[_Unread] = deque()
         self._window = _Window()
         self.bad_steps_in_a_row = 0
-        self.note = ""
+        self.note = ""  # The latest loss and speed, for the progress bar.
 
     def add(self, facts: StepFacts, outcome: Tensor) -> None:
-        """Reads the step before this one, so that the device always has a step queued."""
-        event = None
+        """On a GPU it reads the step before this one, so that the device always has a step queued."""
+        arrival = None
         if outcome.is_cuda:
-            outcome, event = outcome.to("cpu", non_blocking=True), torch.cuda.Event()
-            event.record()
-        self._pending.append((facts, outcome, event))
-        self.catch_up(leave=1 if event else 0)
+            outcome = outcome.to("cpu", non_blocking=True)
+            arrival = torch.cuda.Event()
+            arrival.record()
+        self._unread.append(_Unread(facts, outcome, arrival))
+        self.catch_up(leave=1 if arrival else 0)
 
     def restart_clock(self) -> None:
-        self._window.started, self._window.samples, self._window.wait_s = time.perf_counter(), 0, 0
+        """After a pause, such as a validation, that should not count against the speed."""
+        self._window.started = time.perf_counter()
+        self._window.samples = 0
+        self._window.wait_s = 0
 
     def catch_up(self, leave: int = 0) -> None:
-        while len(self._pending) > leave:
-            facts, outcome, event = self._pending.popleft()
-            if event:
-                event.synchronize()
-            self._read(facts, *outcome.tolist())
+        """Reads all steps but the last `leave`."""
+        while len(self._unread) > leave:
+            facts, outcome, arrival = self._unread.popleft()
+            if arrival:
+                arrival.synchronize()
+            loss, norm, skipped = outcome.tolist()
+            self._read(facts, loss, norm, is_skipped=bool(skipped))
 
-    def _read(self, facts: StepFacts, loss: float, norm: float, skipped: float) -> None:
+    def _read(self, facts: StepFacts, loss: float, norm: float, *, is_skipped: bool) -> None:
         window = self._window
-        window.samples, window.wait_s = window.samples + facts.samples, window.wait_s + facts.wait_s
-        self._progress.skipped_steps += bool(skipped)
+        window.samples += facts.samples
+        window.wait_s += facts.wait_s
         if math.isfinite(loss):
-            window.loss_sum, window.tokens = window.loss_sum + loss * facts.tokens, window.tokens + facts.tokens
-        is_bad = skipped and not (self._scales_loss and math.isfinite(loss))
-        self.bad_steps_in_a_row = self.bad_steps_in_a_row + 1 if is_bad else 0
-        if is_bad:
-            rows = ", ".join(facts.places[:8]) + (f" and {len(facts.places) - 8} more" if len(facts.places) > 8 else "")
-            if self.bad_steps_in_a_row >= MAX_BAD_STEPS_IN_A_ROW:
-                raise UserError(
-                    f"step {facts.step}: {self.bad_steps_in_a_row} steps in a row were not finite, the last on rows "
-                    f"{rows}; the checkpoints are from before that. Try a lower lr"
-                )
-            say(f"Step {facts.step} is skipped: its gradient is not finite. Rows: {rows}")
+            window.loss_sum += loss * facts.tokens
+            window.tokens += facts.tokens
+        if is_skipped:
+            self._progress.skipped_steps += 1
+
+        is_scale_too_high = self._scales_loss and math.isfinite(loss)
+        if is_skipped and not is_scale_too_high:
+            self._count_bad_step(facts)
+        else:
+            self.bad_steps_in_a_row = 0
         if facts.is_logged:
-            self._write(facts, None if skipped else norm)
+            self._write(facts, None if is_skipped else norm)
+
+    def _count_bad_step(self, facts: StepFacts) -> None:
+        self.bad_steps_in_a_row += 1
+        rows = first_few(facts.places, _ROWS_NAMED)
+        if self.bad_steps_in_a_row >= MAX_BAD_STEPS_IN_A_ROW:
+            raise UserError(
+                f"step {facts.step}: {self.bad_steps_in_a_row} steps in a row were not finite, the last on rows "
+                f"{rows}; the checkpoints are from before that. Try a lower lr"
+            )
+        say(f"Step {facts.step} is skipped: its gradient is not finite. Rows: {rows}")
 
     def _write(self, facts: StepFacts, norm: float | None) -> None:
-        window, self._window = self._window, _Window()
+        window = self._window
+        self._window = _Window()
         seconds = self._window.started - window.started
+        samples_per_s = window.samples / seconds
         loss = window.loss_sum / window.tokens if window.tokens else None
-        self.note = f"loss {math.nan if loss is None else loss:.3f}, {window.samples / seconds:,.1f} samples/s"
-        metrics = {"loss": loss, "lr": facts.lr, "samples_per_s": window.samples / seconds, "grad_norm": norm}
-        metrics["data_wait"] = window.wait_s / seconds
-        metrics |= {name: getattr(self._progress, name) for name in ("skipped_steps", "skipped_rows", "cut_sequences")}
-        if self._log:
-            self._log.add(facts.step, metrics)
+        self.note = f"loss {math.nan if loss is None else loss:.3f}, {samples_per_s:,.1f} samples/s"
+        if self._log is None:
+            return
+        metrics = {
+            "loss": loss,
+            "lr": facts.lr,
+            "samples_per_s": samples_per_s,
+            "grad_norm": norm,
+            "data_wait": window.wait_s / seconds,
+            "skipped_steps": self._progress.skipped_steps,
+            "skipped_rows": self._progress.skipped_rows,
+            "cut_sequences": self._progress.cut_sequences,
+        }
+        self._log.add(facts.step, metrics)

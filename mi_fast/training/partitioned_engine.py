@@ -5,11 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 import torch
 from torch import Tensor
 
-from mi_fast.models.ofa.batches.batch import Batch
-from mi_fast.models.ofa.network.decoder import DecoderInputs
-from mi_fast.models.ofa.network.layers import FinalNorm, Layer, Positions
-from mi_fast.models.ofa.network.ofa import OFA
-from mi_fast.models.ofa.network.resnet import ResNet
+from mi_fast.models.pass_planner import Batch
+from mi_fast.models.trainee import Trainee
 from mi_fast.runtime.ranks import Ranks
 from mi_fast.training.config import TrainConfig
 from mi_fast.training.deepspeed_config import DeepSpeedPlan
@@ -17,32 +14,26 @@ from mi_fast.training.engine import WEIGHT, Engine
 
 
 class PartitionedEngine(Engine):
-    """Gathering is collective, so all ranks run equally many micro-batches, each of which holds an image."""
+    """Gathering is collective, so all ranks run equally many micro-batches, each through the same weights."""
 
-    def __init__(self, model: OFA, config: TrainConfig, plan: DeepSpeedPlan, ranks: Ranks) -> None:
-        super().__init__(model, config, plan, ranks)
-        model.absorbed_queries = 0  # Ranks must take the same path, whatever the lengths of their targets.
-        # These hand their children's weights straight to fused ops. DeepSpeed's "leaf modules" are not used for that:
-        # where no input needs a gradient, as in the ResNet, they reduce the gradients before those exist.
-        for module in model.modules():
-            if isinstance(module, Layer | ResNet | Positions | DecoderInputs | FinalNorm):
-                for parameter in (parameter for child in module.children() for parameter in child.parameters()):
-                    self.deepspeed.zero.register_external_parameter(module, parameter)
-        # A layer's last bias is added by the layer after it.
-        for stack in (model.encoder, model.decoder):
-            for layer in (module for module in stack.modules() if isinstance(module, Layer)):
-                self.deepspeed.zero.register_external_parameter(stack, layer.fc2.bias)
-        groups = [[p for p in self.trained.values() if (p.ndim > 1) == decayed] for decayed in (True, False)]
+    def __init__(self, trainee: Trainee, config: TrainConfig, plan: DeepSpeedPlan, ranks: Ranks) -> None:
+        super().__init__(trainee, config, plan, ranks)
+        trainee.prepare_partitioning(self.model, declare=self.deepspeed.zero.register_external_parameter)
+        decayed = [parameter for parameter in self.trained.values() if parameter.ndim > 1]
+        undecayed = [parameter for parameter in self.trained.values() if parameter.ndim <= 1]
         extra = {"managed_gradient_accumulation": False, "data_types": {"grad_accum_dtype": "fp32"}}
-        self._initialize(model, groups, extra)
+        self._initialize(self.model, groups=[decayed, undecayed], extra=extra)
 
     def try_out(self, batch: Batch) -> None:
-        self._backward([batch], 1, 0, batch)  # The zeros that it leaves add nothing to the next step's gradient.
+        # The zeros that this leaves add nothing to the next step's gradient.
+        self._backward([batch], most_batches=1, weight=0, filler=batch)
 
     def _backward(self, batches: Sequence[Batch], most_batches: int, weight: float, filler: Batch) -> Tensor:
         total = torch.zeros((), device=self.ranks.device)
-        for batch in (*batches, *[filler] * (max(most_batches, 1) - len(batches))):
-            loss = self.engine(batch, self.config.label_smoothing)
+        passes = max(most_batches, 1)
+        fillers = [filler] * (passes - len(batches))
+        for batch in (*batches, *fillers):
+            loss = self.trainee.loss(self.engine, batch)
             self.engine.backward(loss * weight, scale_wrt_gas=False)
             total += loss.detach()
         return total
@@ -55,7 +46,9 @@ class PartitionedEngine(Engine):
 
     def _read(self, key: str) -> Iterator[tuple[str, Tensor]]:
         for name, parameter in self.trained.items():
-            yield name, self._gathered(self._shard(parameter, key), self.shapes[name].numel()).view(self.shapes[name])
+            shape = self.shapes[name]
+            whole = self._gathered(self._shard(parameter, key), shape.numel())
+            yield name, whole.view(shape)
 
     def _write(self, key: str, tensors: Mapping[str, Tensor] | None) -> None:
         utils = self.deepspeed.utils

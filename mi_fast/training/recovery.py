@@ -6,7 +6,8 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from mi_fast.models.ofa.batches.batch import Batch, Recut
+from mi_fast.models.pass_planner import Batch
+from mi_fast.models.trainee import Recut
 from mi_fast.runtime.console import say
 from mi_fast.runtime.devices import is_out_of_memory
 from mi_fast.runtime.graphs import Graphed

@@ -15,11 +15,10 @@ from mi_fast.runtime.errors import UserError
 from mi_fast.runtime.files import check_format, read_json, write_json
 from mi_fast.schema.images import UNREADABLE
 from mi_fast.schema.rows import Row
-from mi_fast.training.config import TrainConfig
+from mi_fast.training.config import RUN_FILE, TrainConfig
 
 FORMAT_VERSION = 1
 ROW_CHOICE_FILE = "rows.json"
-_RUN_FILE = "run.json"
 _KEYS_THAT_CHOOSE_ROWS = ("seed", "mixture", "tasks", "exclude_tasks", "groups", "clusters")
 _WAY_ON = "choose another output, or go on with valid_fraction=0 and rows of their own in valid_data"
 
@@ -44,7 +43,7 @@ def read_row_choice(run: Path) -> RowChoice:
             stored = read_json(path)
             check_format(path, stored["format_version"], FORMAT_VERSION)
             return msgspec.convert(stored, RowChoice)
-        path = run / _RUN_FILE
+        path = run / RUN_FILE
         stored = read_json(path)
         settings = stored["settings"]
         basis = _basis(settings, stored["content"]["data"])
@@ -54,6 +53,7 @@ def read_row_choice(run: Path) -> RowChoice:
 
 
 def _basis(settings: dict[str, Any], fingerprint: str) -> dict[str, Any]:
+    """What version 0.1's choice of rows followed from."""
     return {"data": fingerprint} | {key: settings[key] for key in _KEYS_THAT_CHOOSE_ROWS}
 
 
@@ -92,10 +92,13 @@ def hold_out(
         return np.isin(keys, chosen), chosen.tolist()
 
     if earlier.first_release == _basis(config.model_dump(mode="json"), dataset.fingerprint):
-        # Version 0.1 went by how a path is spelt. It goes on so, but only pictures that it never trained on are kept.
+        # Version 0.1 held rows out by how their picture's path is spelt, so a copy of a picture could be on both sides.
+        # Its runs go on with that split, but only the pictures that they never trained on are recorded as held out.
         is_held = held_out(dataset.image_keys(rows), config.valid_fraction, config.seed)
         chosen = np.setdiff1d(keys[is_held & (keys != UNREADABLE)], keys[~is_held])
-        return np.isin(keys, chosen) if config.allow_changes else is_held, chosen.tolist()
+        if config.allow_changes:
+            is_held = np.isin(keys, chosen)
+        return is_held, chosen.tolist()
     if earlier.held_out is None:
         raise UserError(
             "the rows or tasks have changed, and this run did not record which rows valid_fraction held out; "

@@ -1,28 +1,24 @@
 """Starts or resumes a run."""
 
 from collections.abc import Mapping
-from contextlib import ExitStack
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from mi_fast.data.pictures import say_damaged
-from mi_fast.models.ofa.checkpoints.bundle import Bundle
-from mi_fast.models.ofa.checkpoints.scratch import scratch_size
-from mi_fast.models.ofa.checkpoints.sources import read_model
+from mi_fast.models.families import family_of
+from mi_fast.models.trainee import Placement, Trainee
 from mi_fast.runtime.console import outlasting_the_log, say
 from mi_fast.runtime.devices import explaining_memory, select_kernels
-from mi_fast.runtime.errors import UserError
-from mi_fast.runtime.files import sole_user
-from mi_fast.runtime.nodes import require_same, require_shared_folder
+from mi_fast.runtime.nodes import holding_folder, require_same
 from mi_fast.runtime.outputs import Differs, Guard
 from mi_fast.runtime.ranks import Ranks, join_ranks
 from mi_fast.training import checkpoints, identity, preparation
-from mi_fast.training.config import SCRATCH_ONLY, TrainConfig, find_config
+from mi_fast.training.config import TrainConfig, find_config
 from mi_fast.training.curriculum import Curriculum
 from mi_fast.training.deepspeed_config import DEFAULT_FILE, DeepSpeedPlan, plan_deepspeed
 from mi_fast.training.fast_paths import FastPaths
 from mi_fast.training.loop import Trainer
+from mi_fast.training.metrics_log import last_logged
 from mi_fast.training.row_choice import RowChoice, read_row_choice
 from mi_fast.training.run_folder import RunFolder
 
@@ -43,49 +39,34 @@ def train(config: TrainConfig, ds_config: str | None = None, *, overwrite: bool 
     run = RunFolder(config.output)
     ds_path = find_config(ds_config or DEFAULT_FILE, ".json")
     ranks.first(run.check_is_ours)
-    plan, settled = identity.plan_keeping_precision(
-        ds_path, config, ranks.first(run.precision), ranks.device, ranks.count
-    )
-    with ExitStack() as stack:
-        stack.enter_context(outlasting_the_log())
-        stack.enter_context(explaining_memory(_MEMORY_ADVICE))
+    stored_precision = ranks.first(run.precision)
+    plan, settled = identity.plan_keeping_precision(ds_path, config, stored_precision, ranks.device, ranks.count)
+    with outlasting_the_log(), explaining_memory(_MEMORY_ADVICE):
         select_kernels(config.kernels, ranks.device)
-        ranks.first(lambda: stack.enter_context(sole_user(run.path)))
-        require_shared_folder(run.path, ranks)
-        try:
-            trainer = _prepare(settled, plan, run, ranks, afresh=False)
-        except Differs:
-            if not overwrite:
-                raise
-            plan, settled = plan_deepspeed(ds_path, config, ranks.device, ranks.count)
-            trainer = _prepare(settled, plan, run, ranks, afresh=True)
-        if trainer:
-            trainer.train()
-            _summarise(trainer)
+        with holding_folder(run.path, ranks):
+            try:
+                trainer = _prepare(settled, plan, run, ranks, afresh=False)
+            except Differs:
+                if not overwrite:
+                    raise
+                plan, settled = plan_deepspeed(ds_path, config, ranks.device, ranks.count)
+                trainer = _prepare(settled, plan, run, ranks, afresh=True)
+            if trainer:
+                trainer.train()
+                _summarise(trainer)
     say(f"The model is in {run.model}")
     return run.model
 
 
-def _pretrained(config: TrainConfig) -> Bundle | None:
-    if scratch_size(config.model):
-        return None
-    if given := [key for key in SCRATCH_ONLY if getattr(config, key)]:
-        raise UserError(f"{given[0]} is fixed by the model {config.model}; it can only be set for model=scratch:<size>")
-    return read_model(config.model, config.tokenizer).overridden(config.vqgan)
-
-
-def _open(config: TrainConfig, checkpoint: Path | None, earlier: RowChoice | None) -> tuple[Bundle, Curriculum]:
-    """The weights to go on from, and the data as that model words it."""
-    bundle = checkpoints.read_bundle(checkpoint) if checkpoint else _pretrained(config)
-    prompt_mode = config.prompt_mode or (bundle and bundle.settings.prompt_mode)
-    curriculum = Curriculum(config, bundle.instructions if bundle else {}, prompt_mode == "task_name", earlier)
-    if bundle is None:
-        size = scratch_size(config.model)
-        assert size is not None
-        bundle = preparation.start_from_scratch(size, config, curriculum)
-    keys = {"image_size", "bin_span", "code_image_size", "prompt_mode", "missing_image"}
-    wording = curriculum.dataset.parser.instructions.to_save(curriculum.rows_by_task)
-    return replace(bundle.overridden(**config.model_dump(include=keys)), instructions=wording), curriculum
+def _open(
+    config: TrainConfig, placement: Placement, checkpoint: Path | None, earlier: RowChoice | None
+) -> tuple[Trainee, Curriculum]:
+    """The model to go on from, and the data as that model words it."""
+    family = family_of(str(checkpoint or config.model))  # A resumed run's first model may be gone.
+    start = family.training().start(config, checkpoint)
+    prompt_mode = config.prompt_mode or start.prompt_mode
+    curriculum = Curriculum(config, start.templates, task_names=prompt_mode == "task_name", earlier=earlier)
+    return start.make_trainee(curriculum, placement), curriculum
 
 
 def _inputs(config: TrainConfig) -> list[str | Path | None]:
@@ -100,7 +81,8 @@ def _check_steps_are_left(run: RunFolder, done: int, steps: int, changes: Mappin
             f"{run.path}: is at step {done} already, past the {steps} asked for; "
             "choose another output, or add --overwrite to replace it"
         )
-    if done == steps and (untrained := [words for key, words in changes.items() if key not in _LENGTH_KEYS]):
+    untrained = [words for key, words in changes.items() if key not in _LENGTH_KEYS]
+    if done == steps and untrained:
         raise Differs(
             f"{run.path}: has done all of its {steps:,} steps, so nothing would be trained with the change in "
             f"{', '.join(untrained)}; raise steps or epochs to go on from it, choose another output, "
@@ -122,8 +104,8 @@ def _prepare(config: TrainConfig, plan: DeepSpeedPlan, run: RunFolder, ranks: Ra
     compare()  # The settings alone, before the slow parts.
     checkpoint = None if afresh else ranks.first(run.checkpoints.newest_sound)
     earlier = ranks.first(lambda: read_row_choice(run.path)) if checkpoint else None
-    bundle, curriculum = _open(config, checkpoint, earlier)
-    loader = preparation.make_loader(config, plan, bundle, curriculum, ranks)
+    placement = preparation.make_placement(config, plan, ranks)
+    trainee, curriculum = _open(config, placement, checkpoint, earlier)
     now["steps"] = curriculum.steps
     now["content"] |= curriculum.describe()
     require_same(now["settings"] | now["content"], ranks)
@@ -146,15 +128,11 @@ def _prepare(config: TrainConfig, plan: DeepSpeedPlan, run: RunFolder, ranks: Ra
     curriculum.print_rows()
 
     fast_paths = FastPaths(config, ranks, is_resumed=checkpoint is not None)
-    fast_paths.prove_kernels(bundle)
-    fast_paths.prove_decoder(loader, curriculum)
-    model = preparation.make_model(config, bundle)
-    if not checkpoint and scratch_size(config.model):
-        preparation.calibrate(model, loader, curriculum)
-    embedding_rows = len(model.embed_tokens)
-    engine = preparation.make_engine(config, plan, model, loader, ranks, fast_paths.prove_graphs)
+    fast_paths.prove_kernels(trainee)
+    fast_paths.prove_decoder(trainee, curriculum)
+    engine = preparation.make_engine(config, plan, trainee, placement, fast_paths.prove_graphs)
     if checkpoint:
-        engine.load_optimizer(checkpoints.read_optimizer(checkpoint, engine.trained, embedding_rows))
+        engine.load_optimizer(checkpoints.read_optimizer(checkpoint, trainee, engine.trained))
         say(f"Resuming from step {progress.step:,} of {curriculum.steps:,}.")
 
     def claim_folder() -> None:
@@ -168,7 +146,7 @@ def _prepare(config: TrainConfig, plan: DeepSpeedPlan, run: RunFolder, ranks: Ra
         run.forget_validation_after(progress.step)
 
     ranks.first(claim_folder)
-    trainer = Trainer(config, curriculum, loader, engine, replace(bundle, weights={}), run, ranks, progress)
+    trainer = Trainer(curriculum, engine, run, progress)
     if changes and 0 < progress.step < curriculum.steps:
         _explain_schedule(trainer, earlier_steps=stored["steps"])
     return trainer
@@ -176,9 +154,10 @@ def _prepare(config: TrainConfig, plan: DeepSpeedPlan, run: RunFolder, ranks: Ra
 
 def _explain_schedule(trainer: Trainer, earlier_steps: int) -> None:
     """The rate follows from the step and the run's length, so a longer run raises one that had decayed."""
-    step, steps = trainer.progress.step, trainer.curriculum.steps
+    step = trainer.progress.step
+    steps = trainer.curriculum.steps
     length = f"{steps:,} steps, not {earlier_steps:,}" if steps != earlier_steps else f"{steps:,} steps"
-    last_rate = trainer.log and trainer.log.last("lr")
+    last_rate = last_logged(trainer.run.path, "lr") if trainer.log else None
     was = "" if last_rate is None else f"was last {last_rate:.3g}, "
     say(
         f"The schedule is now that of a run of {length}: the learning rate {was}goes on at "
@@ -188,7 +167,8 @@ def _explain_schedule(trainer: Trainer, earlier_steps: int) -> None:
 
 def _summarise(trainer: Trainer) -> None:
     progress = trainer.progress
-    say_damaged(set().union(*trainer.ranks.gather(trainer.loader.decoder.damaged)))
+    if decoder := trainer.trainee.decoder:
+        say_damaged({name for own in trainer.ranks.gather(decoder.damaged) for name in own})
     summaries = list(trainer.skips.summaries())
     if len(summaries) < trainer.skips.total:  # Otherwise each has been said already.
         for summary in summaries:
@@ -198,9 +178,8 @@ def _summarise(trainer: Trainer) -> None:
         "steps skipped as not finite": progress.skipped_steps,
         "prompts or targets cut to fit": progress.cut_sequences,
     }
-    parts = [
-        f"{progress.step:,} steps done",
-        trainer.monitor.note,
-        *(f"{n:,} {what}" for what, n in counts.items() if n),
-    ]
-    say("; ".join(filter(None, parts)) + ".")
+    parts = [f"{progress.step:,} steps done"]
+    if trainer.monitor.note:
+        parts.append(trainer.monitor.note)
+    parts += [f"{count:,} {what}" for what, count in counts.items() if count]
+    say("; ".join(parts) + ".")

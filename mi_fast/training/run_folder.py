@@ -2,26 +2,25 @@
 
 import re
 from collections.abc import Mapping
-from itertools import count
 from pathlib import Path
 from typing import Any
 
 from mi_fast.evaluation.descriptions import differences
 from mi_fast.evaluation.files import PREDICTIONS_FILE, PROGRESS_FOLDER, SCORES_FILE
-from mi_fast.models.ofa.checkpoints.folder import MODEL_FILES
+from mi_fast.models.families import is_model_file_name
 from mi_fast.runtime.console import say
 from mi_fast.runtime.errors import UserError
-from mi_fast.runtime.files import LOCK_FILE, check_format, read_json, read_json_object, remove, write_json, write_text
+from mi_fast.runtime.files import check_format, read_json, read_json_object, remove, write_json, write_text
+from mi_fast.runtime.locks import LOCK_FILE
 from mi_fast.runtime.outputs import Differs, Guard, check_all_ours, remove_ours
 from mi_fast.training import identity
 from mi_fast.training.checkpoints import STEP_PATTERN, Checkpoints, is_checkpoint_file, step_name, step_of
-from mi_fast.training.config import CONFIG_FILE, TrainConfig, config_to_yaml
+from mi_fast.training.config import CONFIG_FILE, RUN_FILE, TrainConfig, config_to_yaml
 from mi_fast.training.deepspeed_config import DeepSpeedPlan
 from mi_fast.training.events import EVENTS_FOLDER, EVENTS_PREFIX
 from mi_fast.training.metrics_log import METRICS_FILE
 
 FORMAT_VERSION = 1
-RUN_FILE = "run.json"
 DEEPSPEED_FILE = "ds_config.json"
 EXPORT_FILE = "training.json"
 _MODEL_NAME = re.compile(r"model(-step-\d{8}(-\d+)?)?")
@@ -42,7 +41,8 @@ def _is_validation_file(path: Path) -> bool:
 
 
 def _is_model_file(path: Path) -> bool:
-    return path.name in (*MODEL_FILES, EXPORT_FILE) and _MODEL_NAME.fullmatch(path.parent.name) is not None
+    is_ours = path.name == EXPORT_FILE or is_model_file_name(path.name)
+    return is_ours and _MODEL_NAME.fullmatch(path.parent.name) is not None
 
 
 def _is_events_file(path: Path) -> bool:
@@ -66,7 +66,8 @@ class RunFolder:
     def stored(self) -> dict[str, Any]:
         """run.json; empty until the run has something to lose."""
         metrics = self.path / METRICS_FILE
-        has_results = self.checkpoints.all() or self.model.exists() or (metrics.exists() and metrics.stat().st_size > 0)
+        has_metrics = metrics.exists() and metrics.stat().st_size > 0
+        has_results = self.checkpoints.all() or self.model.exists() or has_metrics
         return read_json_object(self.path / RUN_FILE) if has_results else {}
 
     def precision(self) -> str | None:
@@ -89,7 +90,8 @@ class RunFolder:
         # The start of a resumed run may be gone, and its fingerprint still tells it from others.
         fingerprints = self.stored().get("fingerprints", {}) | now["fingerprints"]
         write_json(self.path / RUN_FILE, {"format_version": FORMAT_VERSION, **now, "fingerprints": fingerprints})
-        write_text(self.path / CONFIG_FILE, config_to_yaml(config, {"allow_changes", *plan.replaced_keys(config)}))
+        recipe = config_to_yaml(config, without={"allow_changes", *plan.replaced_keys(config)})
+        write_text(self.path / CONFIG_FILE, recipe)
         write_json(self.path / DEEPSPEED_FILE, read_json(plan.path))
 
     def clear(self, guard: Guard) -> None:
@@ -114,8 +116,11 @@ class RunFolder:
         if not (self.model.is_dir() and any(self.model.iterdir())):
             return
         name = f"model-{step_name(self.exported_step() or 0)}"
-        candidates = (self.path / (f"{name}-{number}" if number > 1 else name) for number in count(1))
-        kept = next(path for path in candidates if not path.exists())
+        kept = self.path / name
+        number = 1
+        while kept.exists():
+            number += 1
+            kept = self.path / f"{name}-{number}"
         self.model.rename(kept)
         say(f"The earlier model is kept as {kept}")
 

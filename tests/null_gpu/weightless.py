@@ -18,7 +18,7 @@ from bench.workloads import make_vocabulary
 from mi_fast.cli import main as cli
 from mi_fast.models.ofa.checkpoints.bundle import Bundle, weight_shapes
 from mi_fast.models.ofa.network.architecture import SIZES, Settings
-from mi_fast.training import run
+from mi_fast.models.ofa.training import start
 from mi_fast.training.flat_engine import FlatEngine
 from mi_fast.training.loop import Trainer
 from tests.null_gpu.counters import counters, counting
@@ -42,7 +42,7 @@ def weightless_bundle(size):
 def without_host_weights():
     """Inside, the key `model` names a size, and training neither writes weights to the device nor reads them back."""
     with ExitStack() as stack:
-        stack.enter_context(patch.object(run, "_pretrained", lambda config: weightless_bundle(config.model)))
+        stack.enter_context(patch.object(start, "_read_pretrained", lambda config: weightless_bundle(config.model)))
         for owner, method in ((FlatEngine, "_write"), (Trainer, "save"), (Trainer, "_export")):
             stack.enter_context(patch.object(owner, method, lambda *_: None))
         yield

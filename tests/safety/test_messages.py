@@ -17,7 +17,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import mi_fast
 from mi_fast.runtime.console import print_table, say
 from mi_fast.runtime.files import atomic
-from mi_fast.training.metrics_log import MetricsLog
+from mi_fast.training.log_sinks import MetricsLog
 from tests.processes import MI_FAST, environment, key_values, wait_until
 from tests.safety.helpers import succeeds
 from tests.support import QUICK, quick_train, read_jsonl, run_cli, write_jsonl

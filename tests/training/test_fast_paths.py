@@ -8,6 +8,7 @@ import torch
 from mi_fast.data import decoders
 from mi_fast.data.decoders import DaliDecoder
 from mi_fast.kernels import adamw_update_triton, backend, trials
+from mi_fast.models.ofa.training import trainee
 from mi_fast.runtime import kernel_proof
 from mi_fast.runtime.errors import UserError
 from mi_fast.runtime.files import read_json
@@ -38,8 +39,8 @@ def run(squares, start, tmp_path, monkeypatch):
 def choice_of_optimizer_kernel(monkeypatch):
     """As on a GPU, for one op: the interpreter would take minutes for all. Returns times for the test to change."""
     ms = {"triton": 1, "reference": 2}
-    all_cases = fast_paths.training_cases
-    monkeypatch.setattr(fast_paths, "training_cases", lambda *a: [c for c in all_cases(*a) if c.op == "adamw_update"])
+    all_cases = trainee.training_cases
+    monkeypatch.setattr(trainee, "training_cases", lambda *a: [c for c in all_cases(*a) if c.op == "adamw_update"])
     monkeypatch.setattr(kernel_proof, "is_needed", lambda _: backend.mode() != "reference")
     monkeypatch.setattr(backend, "_settled", {})
     monkeypatch.setattr(backend, "candidates", lambda *_: list(ms))

@@ -208,7 +208,7 @@ def test_over_one_percent_of_unreadable_images_is_an_error(squares, tmp_path):
 
 
 def test_a_bad_row_in_the_middle_of_a_run_saves_first(squares, tmp_path, monkeypatch):
-    monkeypatch.setattr("mi_fast.training.preparation.check_ahead", lambda *_: None)  # As for a row not sampled ahead.
+    monkeypatch.setattr("mi_fast.models.ofa.training.loading.check_ahead", lambda *_: None)  # As if not sampled.
     rows = read_jsonl(squares / "train.jsonl")
     data = write_jsonl(tmp_path / "rows.jsonl", [*rows, rows[1] | {"target": [0, 0, 900, 900]}])
     keys = {"image_root": squares, "instructions": squares / "instructions.yaml", "batch_size": 1, "log_every": 1}

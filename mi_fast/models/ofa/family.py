@@ -1,6 +1,12 @@
 """OFA's entry in the registry of families."""
 
+from collections.abc import Collection
+from typing import TYPE_CHECKING
+
 from mi_fast.models.families import Family, ModelChoice, StoredModel
+
+if TYPE_CHECKING:
+    from mi_fast.models.trainee import Trainable
 
 
 class OfaFamily(Family):
@@ -12,6 +18,16 @@ class OfaFamily(Family):
         from mi_fast.models.ofa.stored import StoredOFA
 
         return StoredOFA(choice)
+
+    def training(self) -> "Trainable":
+        from mi_fast.models.ofa.training.start import TrainableOFA
+
+        return TrainableOFA()
+
+    def model_files(self) -> Collection[str]:
+        from mi_fast.models.ofa.checkpoints.folder import MODEL_FILES
+
+        return MODEL_FILES
 
 
 FAMILY = OfaFamily()

@@ -1,12 +1,11 @@
 """Packed batches: sequences lie end to end, and `starts` says where each begins."""
 
-from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_map_only
 
+from mi_fast.kernels.internals import tree_map_only
 from mi_fast.kernels.segments import Segments
 
 Tree = TypeVar("Tree")
@@ -38,10 +37,6 @@ class Batch(NamedTuple):
     images: Tensor  # uint8 [images, side, side, 3]. Samples may share one.
     prompts: Prompts
     targets: Targets
-
-
-Recut = Callable[[], list[Batch] | None]
-"""Cuts a step's rows again, into smaller micro-batches. None if they cannot get any smaller."""
 
 
 def to_device(tree: Tree, device: torch.device) -> Tree:

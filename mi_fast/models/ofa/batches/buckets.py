@@ -1,5 +1,6 @@
 """The few shapes that a run's micro-batches are padded to, so that each of them can have a CUDA graph."""
 
+import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -24,28 +25,29 @@ def cost_in_tokens(shape: Shape, patches: int) -> Any:
 
 
 def _round_up(count: int, *, steps_per_doubling: int, least_step: int) -> int:
-    lower_power_of_two = 1 << count.bit_length() >> 1
+    """To one of a few evenly spaced values between the powers of two around `count`."""
+    lower_power_of_two = 2 ** count.bit_length() // 2
     step = max(lower_power_of_two // steps_per_doubling, least_step)
-    return -(-count // step) * step
+    return math.ceil(count / step) * step
 
 
 def rounded(shape: Shape) -> Shape:
     """Finely where padding is dear, and coarsely where it is cheap."""
-    longest_text = power_of_two(shape.longest_text, 64)
+    longest_text = power_of_two(shape.longest_text, least=64)
     return shape._replace(
         images=_round_up(shape.images, steps_per_doubling=8, least_step=1),
         text=shape.samples * longest_text,  # Only the embedding runs on these rows.
         tokens=_round_up(shape.tokens, steps_per_doubling=32, least_step=128),
         targets=_round_up(shape.targets, steps_per_doubling=2, least_step=64),
         longest_text=longest_text,
-        longest_target=power_of_two(shape.longest_target, 8),
+        longest_target=power_of_two(shape.longest_target, least=8),
     )
 
 
 class Buckets:
     """`ceiling` is the most that a shape may cost, in tokens, unless a micro-batch needs more by itself."""
 
-    def __init__(self, patches: int, ceiling: float = float("inf")) -> None:
+    def __init__(self, patches: int, ceiling: float = math.inf) -> None:
         self._patches = patches
         self._ceiling = ceiling
         self.shapes: list[Shape] = []
@@ -63,7 +65,8 @@ class Buckets:
         while unsettled := [shape for shape in uses if shape not in settled]:
             rarest = min(unsettled, key=uses.__getitem__)
             others = [shape for shape in uses if shape != rarest]
-            partner, padding = self._best_partner(rarest, uses[rarest], others, [uses[other] for other in others])
+            their_uses = [uses[other] for other in others]
+            partner, padding = self._best_partner(rarest, uses[rarest], others, their_uses)
             is_worth_a_graph = padding > _CAPTURE_COST * self._cost(rarest) and len(uses) <= _MOST_PLANNED
             if partner is None or is_worth_a_graph:
                 settled.add(rarest)
@@ -79,13 +82,15 @@ class Buckets:
         """The one of `others` that merges with `shape` for the least added padding, and that padding in tokens."""
         if not others:
             return None, 0
-        table = np.array(others)
+        table = np.array(others)  # A row for each shape. Transposed, it makes one shape of arrays, costed all at once.
         merged_cost = self._cost(Shape(*np.maximum(table, shape).T))
         own_padding = uses * (merged_cost - self._cost(shape))
         their_padding = np.array(their_uses) * (merged_cost - self._cost(Shape(*table.T)))
         padding = np.where(merged_cost <= self._ceiling, own_padding + their_padding, np.inf)
         best = int(padding.argmin())
-        return (others[best], padding[best]) if np.isfinite(padding[best]) else (None, 0)
+        if np.isinf(padding[best]):  # Every merged shape is over the ceiling.
+            return None, 0
+        return others[best], padding[best]
 
     def fit(self, needed: Shape) -> Shape:
         """The cheapest known shape that holds `needed`, or else a new one."""
@@ -96,6 +101,6 @@ class Buckets:
         if len(self.shapes) >= GRAPH_LIMIT:
             return new
         # Widened to its nearest neighbour, it will also hold the next micro-batches that are unusual in this way.
-        neighbour, _ = self._best_partner(new, 1, self.shapes, [1] * len(self.shapes))
+        neighbour, _ = self._best_partner(new, uses=1, others=self.shapes, their_uses=[1] * len(self.shapes))
         self.shapes.append(new.covering(neighbour) if neighbour else new)
         return self.shapes[-1]

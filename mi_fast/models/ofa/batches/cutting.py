@@ -9,7 +9,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from mi_fast.models.ofa.batches.buckets import Buckets, cost_in_tokens, rounded
-from mi_fast.models.ofa.batches.packing import Example, Shape
+from mi_fast.models.ofa.batches.packing import NO_PATCHES, Example, Shape
 
 _ROWS_PLAYED = 32_000  # For a plan. Enough to meet all but about one micro-batch in a thousand.
 _ROOM_FOR_MERGING = 1.1  # A bucket holds micro-batches that are large in different ways, so it is larger than each.
@@ -43,8 +43,8 @@ class MicroBatch(NamedTuple):
 class Cutter:
     patches: int
     most_rows: int
-    share_images: bool = True
-    least: Shape = field(default=Shape(*[0] * len(Shape._fields)))
+    share_images: bool = True  # Whether rows with the same picture share one pass through the ResNet.
+    least: Shape = field(default_factory=Shape)  # Every micro-batch is padded to at least this.
     token_budget: float = math.inf  # The most that a padded micro-batch may cost. One row is never cut further.
     forecasts: Sequence[Forecast] = ()
     buckets: Buckets | None = None
@@ -53,7 +53,7 @@ class Cutter:
         return cost_in_tokens(shape, self.patches)
 
     def needed(self, examples: Sequence[Example]) -> Shape:
-        images = [example.image for example in examples if example.image >= 0]
+        images = [example.image for example in examples if example.image != NO_PATCHES]
         image_count = len(set(images)) if self.share_images else len(images)
         return Shape.of(examples, image_count, self.patches).covering(self.least)
 
@@ -72,7 +72,8 @@ class Cutter:
             dearest = max((self.cost(rounded(part.shape)) for part in parts), default=0)
             if rows == 1 or dearest * _ROOM_FOR_MERGING <= self.token_budget:
                 return parts
-            rows = min(math.ceil(len(examples) / (len(parts) + 1)), rows - 1)
+            rows_for_one_more_part = math.ceil(len(examples) / (len(parts) + 1))
+            rows = min(rows_for_one_more_part, rows - 1)
 
     def expected_shapes(self, rows_played: int = _ROWS_PLAYED) -> dict[Shape, float]:
         """About how often one rank will need each shape in the whole run."""

@@ -4,7 +4,6 @@ import random
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import InitVar, dataclass
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -13,11 +12,13 @@ from mi_fast.data.dataset import Dataset
 from mi_fast.data.decoders import PillowDecoder
 from mi_fast.data.pictures import ImageError, Picture
 from mi_fast.data.sampling import Mixture, balanced_shares, mix
-from mi_fast.models.ofa.batches.batch import Batch, Recut, to_device
+from mi_fast.data.usable import NO_PICTURE
+from mi_fast.models.ofa.batches.batch import Batch, to_device
 from mi_fast.models.ofa.batches.cutting import Cutter, MicroBatch
-from mi_fast.models.ofa.batches.packing import Example, Shape, pack_prompts, pack_targets
+from mi_fast.models.ofa.batches.packing import NO_PATCHES, Example, Shape, pack_prompts, pack_targets
 from mi_fast.models.ofa.tokens.codec import Codec
 from mi_fast.models.ofa.tokens.vocabulary import BOS, EOS
+from mi_fast.models.trainee import StepData
 from mi_fast.runtime.devices import explaining_memory
 from mi_fast.runtime.errors import UnusableRow, located
 from mi_fast.runtime.graphs import CAPTURE_LOCK
@@ -26,7 +27,6 @@ from mi_fast.schema.images import ImageSource
 from mi_fast.schema.rows import Row
 
 _BYTES_PER_TOKEN = 4
-_NO_PATCHES = -1  # In place of an image's index.
 _NO_LABEL = -1
 _ANY_SIZE = 1 << 20, 1 << 20  # A box is four tokens on a picture of any size, and this one holds every box.
 _MEMORY_ADVICE = "a step's pictures do not fit beside the model; lower micro_batch or batch_size, or set decoder=pillow"
@@ -44,7 +44,7 @@ class Images:
         self.pixels = torch.cat([pixels, black])
         self.black = len(pixels)
 
-        self._found: dict[ImageSource | None, tuple[int, Size] | ImageError] = {None: (self.black, (1, 1))}
+        self._found: dict[ImageSource | None, tuple[int, Size] | ImageError] = {None: (self.black, NO_PICTURE)}
         self._found |= {key: fault for key, fault in opened.items() if isinstance(fault, ImageError)}
         for index, (key, picture) in enumerate(pictures.items()):
             self._found[key] = faults.get(index) or (index, picture.size)
@@ -55,15 +55,6 @@ class Images:
         if isinstance(found, ImageError):
             raise found
         return found
-
-
-class StepData(NamedTuple):
-    batches: list[Batch]
-    tokens: int
-    places: list[str]
-    skipped: list[str]  # Why each row that is left out could not be used.
-    cuts: int
-    recut: Recut | None = None
 
 
 @dataclass
@@ -84,17 +75,19 @@ class Loader:
         self.cutter = Cutter(patches=self.grid**2, most_rows=micro_batch)
 
     def example(self, row: Row, position: int, image: int, size: Size) -> Example:
+        """The template and the order of the options follow from the seed and the position alone."""
         templates = row.templates[: self.templates_per_task]
-        key = mix(self.seed, position, 1)
+        draw = mix(self.seed, position, 1)
+        template = templates[draw % len(templates)]
         options = row.options
         if options and self.shuffle_options:
-            options = tuple(random.Random(key).sample(options, len(options)))
+            options = tuple(random.Random(draw).sample(options, len(options)))
         assert row.target is not None
-        prompt = self.codec.prompt(templates[key % len(templates)], row.fields, options, size)
+        prompt = self.codec.prompt(template, row.fields, options, size)
         is_omitted = self.omit_missing_images and not row.image
         return Example(
             prompt=prompt,
-            image=_NO_PATCHES if is_omitted else image,
+            image=NO_PATCHES if is_omitted else image,
             target=self.codec.target(row.target, size),
             target_is_image=row.target.kind == "image",
         )
@@ -116,7 +109,8 @@ class Loader:
         if self.ranks == 1:
             return drawn
         costs = [self._rough_cost(index) for _, index in drawn]
-        return [drawn[item] for item in balanced_shares(costs, self.ranks)[self.rank]]
+        own = balanced_shares(costs, self.ranks)[self.rank]
+        return [drawn[number] for number in own]
 
     def _rough_cost(self, index: int) -> float:
         size, has_image = self.dataset.size_hint(index)
@@ -134,12 +128,15 @@ class Loader:
     def _step(self, share: Sequence[tuple[int, int]]) -> StepData:
         rows = [self.dataset[index] for _, index in share]
         images = Images(rows, self.decoder)
-        examples, places, skipped = [], [], []
+        examples = []
+        places = []
+        skipped = []
         cuts_before = self.codec.cuts.total()
         for (position, _), row in zip(share, rows):
             try:
                 with located(row.place):
-                    examples.append(self.example(row, position, *images.find(row)))
+                    image, size = images.find(row)
+                    examples.append(self.example(row, position, image, size))
                 places.append(row.place)
             except UnusableRow as error:
                 skipped.append(str(error))
@@ -164,12 +161,13 @@ class Loader:
 
     def pack(self, part: MicroBatch, pixels: Tensor) -> Batch:
         """The examples' `image` indexes `pixels`, whose last picture fills spare slots."""
-        slots: dict[tuple[int, int], int] = {}
+        slots: dict[tuple[int, int], int] = {}  # From a picture and its user to its index in the batch.
         packed = []
         for number, example in enumerate(part.examples):
-            if example.image != _NO_PATCHES:
-                key = example.image, 0 if self.cutter.share_images else number
-                example = example._replace(image=slots.setdefault(key, len(slots)))
+            if example.image != NO_PATCHES:
+                user = 0 if self.cutter.share_images else number
+                slot = slots.setdefault((example.image, user), len(slots))
+                example = example._replace(image=slot)
             packed.append(example)
         spare = [len(pixels) - 1] * (part.shape.images - len(slots))
         chosen = torch.tensor([image for image, _ in slots] + spare, dtype=torch.long)
@@ -182,7 +180,8 @@ class Loader:
 
     def blank(self, shape: Shape) -> Batch:
         """A batch of this shape that adds nothing to the loss. A pass needs as much memory for it as for a full one."""
-        return self._unlabelled(MicroBatch([Example([BOS], 0 if shape.images else _NO_PATCHES, [EOS])], shape))
+        example = Example(prompt=[BOS], image=0 if shape.images else NO_PATCHES, target=[EOS])
+        return self._unlabelled(MicroBatch([example], shape))
 
     def synthetic(self, samples: int = 1, prompt_tokens: int = 2, target_tokens: int = 1) -> Batch:
         """A batch of black pictures that adds nothing to the loss."""

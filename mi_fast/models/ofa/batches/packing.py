@@ -11,10 +11,12 @@ from mi_fast.models.ofa.tokens.vocabulary import BOS, PAD
 
 Ids = Sequence[int]
 
+NO_PATCHES = -1  # In place of an image's index, for a sequence without a picture.
+
 
 class Example(NamedTuple):
     prompt: Ids
-    image: int  # Its index among the batch's images, or -1 for a sequence without patches.
+    image: int  # Its index among the batch's images, or NO_PATCHES.
     target: Ids = ()
     target_is_image: bool = False
 
@@ -22,21 +24,21 @@ class Example(NamedTuple):
 class Shape(NamedTuple):
     """A batch fits any shape that is no smaller in every field."""
 
-    samples: int
-    images: int
-    text: int
-    tokens: int
-    targets: int
-    longest_text: int
-    longest_target: int
-    has_offsets: int
-    has_image_targets: int
+    samples: int = 0
+    images: int = 0
+    text: int = 0  # The tokens of all prompts.
+    tokens: int = 0  # Those and the patches: all that the encoder takes.
+    targets: int = 0  # The tokens of all targets.
+    longest_text: int = 0
+    longest_target: int = 0
+    has_offsets: int = 0  # 1 if some sample has no patches.
+    has_image_targets: int = 0  # 1 if some target is image codes.
 
     @staticmethod
     def of(examples: Sequence[Example], images: int, patches: int) -> "Shape":
         prompts = [len(example.prompt) for example in examples]
         targets = [len(example.target) for example in examples]
-        with_patches = sum(example.image >= 0 for example in examples)
+        with_patches = sum(example.image != NO_PATCHES for example in examples)
         return Shape(
             samples=len(examples),
             images=images,
@@ -50,10 +52,12 @@ class Shape(NamedTuple):
         )
 
     def covering(self, other: "Shape") -> "Shape":
+        """The smallest shape that holds both."""
         return Shape(*map(max, self, other))
 
 
 def power_of_two(count: int, least: int) -> int:
+    """The first power of two that is no less than `count`, or else `least`."""
     return max(1 << (count - 1).bit_length(), least)
 
 
@@ -64,7 +68,14 @@ def pack_prompts(examples: Sequence[Example], grid: int, shape: Shape) -> Prompt
     images = [example.image for example in examples]
     packed = _native.pack_prompts(prompts, images, grid**2, slots, PAD)
     ids, source, starts, offsets = map(torch.from_numpy, packed)
-    return Prompts(ids, source, starts, offsets if shape.has_offsets and grid else None, grid, shape.longest_text)
+    return Prompts(
+        ids=ids,
+        source=source,
+        starts=starts,
+        offsets=offsets if shape.has_offsets and grid else None,
+        grid=grid,
+        longest_text=shape.longest_text,
+    )
 
 
 def pack_targets(examples: Sequence[Example], shape: Shape) -> Targets:
@@ -75,4 +86,6 @@ def pack_targets(examples: Sequence[Example], shape: Shape) -> Targets:
     if shape.has_image_targets:
         padding = [False] * (shape.samples - len(examples))
         is_image = torch.tensor([example.target_is_image for example in examples] + padding)
-    return Targets(ids, labels, positions, starts, is_image, shape.longest_target)
+    return Targets(
+        ids=ids, labels=labels, positions=positions, starts=starts, is_image=is_image, longest=shape.longest_target
+    )

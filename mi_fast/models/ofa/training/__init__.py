@@ -1,0 +1,1 @@
+"""OFA as a trainee."""
