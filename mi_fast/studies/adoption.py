@@ -13,16 +13,24 @@ class Adoptions:
 
     def __init__(self, runs: Path) -> None:
         self._runs = runs
+        # Each leads from a folder under today's naming to the old one that stands for it.
         self._recorded: dict[str, str] = read_json_object(runs / _FILE)
         self._new: dict[str, str] = {}
 
     def folder(self, present: Path, old: Path, is_fresh: Callable[[Path], bool] | None = None) -> Path:
-        """Where a job's work lies, given its folder under today's naming and under the old one."""
-        key, old_key = (path.relative_to(self._runs).as_posix() for path in (present, old))
-        known = self._recorded | self._new
-        if key in known:
-            return self._runs / known[key]
-        if present.exists() or not old.exists() or old_key in known.values() or (is_fresh and not is_fresh(old)):
+        """Where a job's work lies, given its folder under today's naming and under the old one.
+
+        `is_fresh` says whether the work in the old folder still holds.
+        """
+        key = present.relative_to(self._runs).as_posix()
+        old_key = old.relative_to(self._runs).as_posix()
+        adopted = self._recorded | self._new
+        if key in adopted:
+            return self._runs / adopted[key]
+        is_free = old.exists() and old_key not in adopted.values()
+        if present.exists() or not is_free:
+            return present
+        if is_fresh is not None and not is_fresh(old):
             return present
         self._new[key] = old_key
         return old

@@ -1,14 +1,13 @@
 """What each study compares."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from itertools import product
+from dataclasses import dataclass
 from typing import Any
 
 from mi_fast.benchmark.registry import CLUSTERS
-from mi_fast.models.ofa.checkpoints.scratch import PREFIX
+from mi_fast.models.ofa.checkpoints.scratch import PREFIX as SCRATCH_PREFIX
 from mi_fast.models.ofa.network.architecture import SIZES
-from mi_fast.runtime.errors import UserError
+from mi_fast.runtime.errors import UserError, counted
 from mi_fast.training.config import read_config
 
 STRATEGIES = ("TaskName", "MultiInstruct", "NaturalInstruct", "MixedInstruct", "SeqInstruct")
@@ -16,6 +15,8 @@ STRATEGY_KEYS = ("mixture", "prompt_mode")
 UNTUNED = "Untuned"
 MOST_TEMPLATES = 5
 _HUB_PREFIX = "OFA-Sys/ofa-"
+_SCRATCH_SIZES = ("pico", "nano")
+_RELEASED_SIZES = ("tiny", "medium", "base", "large")
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class Arm:
     keys: dict[str, Any] | None  # None: the model before tuning.
     published: str | None = None  # Its name among the paper's figures.
     point: str | None = None  # Its place along the study's axis.
-    series: str = ""
+    series: str = ""  # The line that it is on there.
     model: str | None = None  # Instead of the recipe's.
 
 
@@ -36,7 +37,7 @@ class Design:
     arms: Sequence[Arm]
     varied: Sequence[str] = STRATEGY_KEYS  # Keys that the user cannot set.
     axis: str | None = None
-    analyses: frozenset[str] = field(default_factory=frozenset)
+    analyses: frozenset[str] = frozenset()  # The commands to run on each model, besides `evaluate`.
 
 
 def _keys_of(strategy: str) -> dict[str, Any]:
@@ -45,7 +46,9 @@ def _keys_of(strategy: str) -> dict[str, Any]:
 
 
 def _strategy_arms(strategies: Sequence[str]) -> list[Arm]:
-    return [Arm(UNTUNED, None, "OFA"), *(Arm(name, _keys_of(name), name) for name in strategies)]
+    untuned = Arm(label=UNTUNED, keys=None, published="OFA")
+    tuned = [Arm(label=name, keys=_keys_of(name), published=name) for name in strategies]
+    return [untuned, *tuned]
 
 
 def strategies() -> Design:
@@ -53,46 +56,60 @@ def strategies() -> Design:
 
 
 def attention() -> Design:
-    return Design("Text-to-image attention", _strategy_arms(STRATEGIES[1:]), analyses=frozenset({"attention"}))
+    with_instructions = [name for name in STRATEGIES if name != "TaskName"]
+    return Design("Text-to-image attention", _strategy_arms(with_instructions), analyses=frozenset({"attention"}))
 
 
 def instructions() -> Design:
-    labels = {count: f"{count} instruction{'s' * (count > 1)}" for count in range(1, MOST_TEMPLATES + 1)}
-    arms = [
-        Arm(label, _keys_of("MultiInstruct") | {"templates_per_task": count}, label, str(count))
-        for count, label in labels.items()
-    ]
-    return Design("Instructions per task", arms, (*STRATEGY_KEYS, "templates_per_task"), "instructions per task")
+    arms = []
+    for count in range(1, MOST_TEMPLATES + 1):
+        label = counted(count, "instruction")
+        keys = _keys_of("MultiInstruct") | {"templates_per_task": count}
+        arms.append(Arm(label=label, keys=keys, published=label, point=str(count)))
+    varied = (*STRATEGY_KEYS, "templates_per_task")
+    return Design("Instructions per task", arms, varied=varied, axis="instructions per task")
 
 
 def clusters() -> Design:
-    steps = {
-        name: _keys_of("MultiInstruct") | {"clusters": [cluster for cluster in CLUSTERS if cluster <= last]}
-        for last, name in CLUSTERS.items()
-    }
-    steps["Natural Instructions"] = _keys_of("MixedInstruct") | {"clusters": list(CLUSTERS)}
-    arms = [
-        Arm(f"{step}. {'+ ' * (step > 1)}{name}", keys, f"+ {name}", name)
-        for step, (name, keys) in enumerate(steps.items(), 1)
-    ]
-    return Design("Task clusters", arms, (*STRATEGY_KEYS, "clusters"), "last cluster added")
+    """Each arm adds one cluster of tasks to those before it, and the last adds the text tasks."""
+    keys_by_addition = {}
+    for newest, name in CLUSTERS.items():
+        so_far = [cluster for cluster in CLUSTERS if cluster <= newest]
+        keys_by_addition[name] = _keys_of("MultiInstruct") | {"clusters": so_far}
+    keys_by_addition["Natural Instructions"] = _keys_of("MixedInstruct") | {"clusters": list(CLUSTERS)}
+
+    arms = []
+    for step, (name, keys) in enumerate(keys_by_addition.items(), start=1):
+        label = f"{step}. {name}" if step == 1 else f"{step}. + {name}"
+        arms.append(Arm(label=label, keys=keys, published=f"+ {name}", point=name))
+    return Design("Task clusters", arms, varied=(*STRATEGY_KEYS, "clusters"), axis="last cluster added")
+
+
+def _of_size(model: str, size: str) -> str:
+    """The model that is like `model` in all but its size."""
+    for prefix in (SCRATCH_PREFIX, _HUB_PREFIX):
+        if model.startswith(prefix):
+            return prefix + size
+    raise UserError(f"the other sizes of model={model} are unknown; list the models in --sizes")
 
 
 def sizes(model: str, names: Sequence[str] | None) -> Design:
     """A size's name stands for the model of that size in the family of `model`; anything else is a model itself."""
-    prefix = next((prefix for prefix in (PREFIX, _HUB_PREFIX) if model.startswith(prefix)), None)
-    names = names or (("pico", "nano") if prefix == PREFIX else ("tiny", "medium", "base", "large"))
-    if prefix is None and any(name in SIZES for name in names):
-        raise UserError(f"the other sizes of model={model} are unknown; list the models in --sizes")
-    arms = [
-        Arm(f"{name}, {series}", keys, None, name, series, f"{prefix}{name}" if name in SIZES else name)
-        for name, (series, keys) in product(
-            dict.fromkeys(names), (("untuned", None), ("MultiInstruct", _keys_of("MultiInstruct")))
-        )
-    ]
+    if not names:
+        names = _SCRATCH_SIZES if model.startswith(SCRATCH_PREFIX) else _RELEASED_SIZES
+    keys_by_series = {"untuned": None, "MultiInstruct": _keys_of("MultiInstruct")}
+    arms = []
+    for name in dict.fromkeys(names):
+        start = _of_size(model, name) if name in SIZES else name
+        for series, keys in keys_by_series.items():
+            arms.append(Arm(label=f"{name}, {series}", keys=keys, point=name, series=series, model=start))
     return Design("Model sizes", arms, axis="model size")
 
 
+# The designs that the user's settings do not change.
 FIXED_DESIGNS: dict[str, Callable[[], Design]] = {
-    design.__name__: design for design in (strategies, instructions, clusters, attention)
+    "strategies": strategies,
+    "instructions": instructions,
+    "clusters": clusters,
+    "attention": attention,
 }

@@ -7,9 +7,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+_DIGEST_CHARACTERS = 10
+
 
 def digest(*facts: object) -> str:
-    return hashlib.sha256(json.dumps(facts, sort_keys=True, default=str).encode()).hexdigest()[:10]
+    written = json.dumps(facts, sort_keys=True, default=str)
+    return hashlib.sha256(written.encode()).hexdigest()[:_DIGEST_CHARACTERS]
 
 
 @dataclass(frozen=True)
@@ -28,5 +31,7 @@ class Job:
     @property
     def arguments(self) -> list[str]:
         flags = [f"--{flag}={value}" for flag, value in self.flags.items() if value is not None]
-        # Whatever lies in an unfinished measurement's folder is a part of this same job.
-        return [self.command, *flags, *([] if self.recipe else ["--overwrite"])]
+        is_training = bool(self.recipe)
+        if not is_training:
+            flags.append("--overwrite")  # Whatever lies in an unfinished measurement's folder is from this same job.
+        return [self.command, *flags]

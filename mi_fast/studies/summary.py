@@ -20,12 +20,21 @@ def _is_summary(path: Path) -> bool:
 
 def earlier_summary(folder: Path) -> dict[str, Any]:
     """Empty if there is none. Refuses somebody else's file."""
-    return read_json_object(folder / STUDY_FILE) if Guard().holds_result(folder / STUDY_FILE, _is_summary) else {}
+    path = folder / STUDY_FILE
+    return read_json_object(path) if Guard().holds_result(path, _is_summary) else {}
+
+
+def _unused_subfolder(folder: Path) -> Path:
+    candidates = (folder / f"earlier-{number}" for number in count(1))
+    return next(path for path in candidates if not path.exists())
 
 
 def _keep(earlier: dict[str, Any], folder: Path) -> None:
-    kept = next(path for number in count(1) if not (path := folder / f"earlier-{number}").exists())
-    entries = [entry | {"folders": [f"../{own}" for own in entry["folders"]]} for entry in earlier["entries"]]
+    kept = _unused_subfolder(folder)
+    entries = []
+    for entry in earlier["entries"]:
+        from_one_level_down = [f"../{relative}" for relative in entry["folders"]]
+        entries.append(entry | {"folders": from_one_level_down})
     write_json(kept / STUDY_FILE, earlier | {"entries": entries})
     say(f"The study's earlier results are kept; `mi-fast report {kept}` shows them.")
 
@@ -37,4 +46,4 @@ def write_summary(study: StudyFile, folder: Path, *, overwrite: bool) -> None:
         _keep(earlier, folder)
     write_json(folder / STUDY_FILE, document)
     print_summary(folder)
-    write_report([folder], folder / REPORT_FILE, overwrite=True)  # It only shows the summary.
+    write_report([folder], folder / REPORT_FILE, overwrite=True)  # Nothing is lost: it is made from the summary.
