@@ -15,16 +15,17 @@ from mi_fast.evaluation.files import ATTENTION_FILE, PROBES_FILE, SCORES_FILE
 from mi_fast.models.ofa.checkpoints.identity import source_fingerprint
 from mi_fast.models.ofa.checkpoints.scratch import PREFIX, scratch_size
 from mi_fast.models.ofa.checkpoints.sources import read_model
+from mi_fast.models.ofa.training.start import train_vocabulary
+from mi_fast.models.training_keys import SCRATCH_ONLY
 from mi_fast.runtime.devices import automatic_precision
 from mi_fast.runtime.files import atomic
 from mi_fast.studies.adoption import Adoptions
 from mi_fast.studies.corpus import Corpus, Keys, without
 from mi_fast.studies.designs import Arm
 from mi_fast.studies.jobs import Job, digest
-from mi_fast.training.config import FREE_ON_RESUME, SCRATCH_ONLY, TrainConfig, find_config
+from mi_fast.training.config import FREE_ON_RESUME, TrainConfig, find_config
 from mi_fast.training.deepspeed_config import DEFAULT_FILE
 from mi_fast.training.identity import plan_keeping_precision
-from mi_fast.training.preparation import train_vocabulary
 from mi_fast.training.run_folder import EXPORT_FILE, RunFolder
 
 # The benchmark's counterparts of what OFA saw in pretraining, each under one fixed prompt.
