@@ -64,10 +64,12 @@ class Setup:
     """What `mi-fast train` does before it builds the model."""
 
     def __init__(self, job: Job) -> None:
-        self.job, self.ranks = job, join_ranks()
+        self.job = job
+        self.ranks = join_ranks()
         self.device = self.ranks.device
         config = job.case.config(job.model, job.data, max(PLANNED_STEPS, job.timed_steps.stop))
-        self.plan, self.config = plan_deepspeed(find_config(f"zero{job.case.zero}", ".json"), config, self.device, 1)
+        deepspeed_file = find_config(f"zero{job.case.zero}", ".json")
+        self.plan, self.config = plan_deepspeed(deepspeed_file, config, self.device, ranks=1)
         self.bundle: Bundle = read_model(config.model).overridden(
             image_size=config.image_size, missing_image=config.missing_image
         )
@@ -94,26 +96,36 @@ class PlainData:
         return [self._loader.dataset[stage.mixture.row(position)] for position in stage.positions(step)]
 
     def examples(self, step: int) -> list[Example]:
-        loader = self._loader
-        rows = zip(self.setup.stage.positions(step), self.rows(step))
-        omits = loader.omit_missing_images
-        return [loader.example(row, position, -int(omits and not row.image), (1, 1)) for position, row in rows]
+        examples = []
+        for position, row in zip(self.setup.stage.positions(step), self.rows(step)):
+            has_no_patches = self._loader.omit_missing_images and not row.image
+            image = -1 if has_no_patches else 0
+            examples.append(self._loader.example(row, position, image, (1, 1)))  # No boxes, so any size will do.
+        return examples
 
     def median_step(self) -> int:
         """The timed step whose padded batch is of the median size."""
-        steps = sorted(self.setup.job.timed_steps, key=lambda step: max(len(e.prompt) for e in self.examples(step)))
+
+        def longest_prompt(step: int) -> int:
+            return max(len(example.prompt) for example in self.examples(step))
+
+        steps = sorted(self.setup.job.timed_steps, key=longest_prompt)
         return steps[(len(steps) - 1) // 2]
 
     def batch(self, step: int) -> plain.Batch:
-        loader, device, rows = self._loader, self.setup.device, self.rows(step)
-        examples, images = self.examples(step), Images(rows, PillowDecoder(loader.decoder.side, torch.device("cpu")))
+        loader = self._loader
+        device = self.setup.device
+        rows = self.rows(step)
+        examples = self.examples(step)
+        images = Images(rows, PillowDecoder(loader.decoder.side, torch.device("cpu")))
         prompt_multiple, target_multiple = PADDING_MULTIPLES[device.type]
         prompts = plain.padded([example.prompt for example in examples], prompt_multiple)
+        has_patches = torch.tensor([example.image >= 0 for example in examples])
         batch = plain.Batch(
-            images.pixels[[images.find(row)[0] for row in rows]],
-            prompts,
-            plain.padded([example.target for example in examples], target_multiple),
-            plain.visible_keys(prompts, loader.grid**2, torch.tensor([example.image >= 0 for example in examples])),
+            images=images.pixels[[images.find(row)[0] for row in rows]],
+            prompts=prompts,
+            targets=plain.padded([example.target for example in examples], target_multiple),
+            visible=plain.visible_keys(prompts, loader.grid**2, has_patches),
         )
         return to_device(batch, device)
 
@@ -136,8 +148,10 @@ def _loss_and_norm(model: plain.PlainOFA, batch: plain.Batch, smoothing: float) 
 
 def _step_flops(data: PlainData, step: int) -> int:
     """The least that the step needs: no padding, and one ResNet pass for all its black pictures."""
-    settings, vocabulary_size = data.setup.bundle.settings, data.setup.bundle.vocabulary.size
-    size, examples = settings.architecture, data.examples(step)
+    settings = data.setup.bundle.settings
+    size = settings.architecture
+    vocabulary_size = data.setup.bundle.vocabulary.size
+    examples = data.examples(step)
     pictures = {row.image for row, example in zip(data.rows(step), examples) if example.image >= 0}
     forward = len(pictures) * flops.resnet_flops(size, settings.image_size)
     for example in examples:
@@ -150,7 +164,8 @@ def _step_flops(data: PlainData, step: int) -> int:
 def reference(job: Job) -> Result:
     """What every side must give on the median step, from the eager plain OFA in fp32."""
     setup = Setup(job)
-    data, config = PlainData(setup), setup.config
+    data = PlainData(setup)
+    config = setup.config
     peak_tflops = rates.best_tflops(setup.device, config.precision)
     step = data.median_step()
     batch = data.batch(step)
@@ -173,7 +188,9 @@ class Ours:
     """The product's loader, prefetching, engine and monitor, called as its training loop calls them."""
 
     def __init__(self, setup: Setup, checked_step: int) -> None:
-        self.config, self.device, self._stage = setup.config, setup.device, setup.stage
+        self.config = setup.config
+        self.device = setup.device
+        self._stage = setup.stage
         select_kernels(self.config.kernels, self.device)
         trainee = setup.trainee()
         setup.bundle = replace(setup.bundle, weights={})
@@ -184,8 +201,9 @@ class Ours:
         self.model = self._engine.model
         self.optimizer = self._engine.optimizer
         self.decoder = type(self._loader.decoder).__name__
-        self._filler, self._checked_step = self._loader.synthetic(), checked_step
-        self._monitor = Monitor(Progress(), None, scales_loss=self.config.precision == "fp16")
+        self._filler = self._loader.synthetic()
+        self._checked_step = checked_step
+        self._monitor = Monitor(Progress(), log=None, scales_loss=self.config.precision == "fp16")
         self._steps = prefetched(self._load, range(1 << 31), self.device)
         self.waits_s: list[float] = []
 
@@ -202,7 +220,15 @@ class Ours:
         self.waits_s.append(time.perf_counter() - started)
         step = len(self.waits_s)
         torch.manual_seed(mix(self.config.seed, step, 0))
-        facts = StepFacts(step, len(data.places), data.tokens, self.config.lr, self.waits_s[-1], data.places, False)
+        facts = StepFacts(
+            step=step,
+            samples=len(data.places),
+            tokens=data.tokens,
+            lr=self.config.lr,
+            wait_s=self.waits_s[-1],
+            places=data.places,
+            is_logged=False,
+        )
         self._monitor.add(facts, self._update(data))
 
     def step_without_dropout(self, *, negatives: bool) -> Sequence[Tensor]:
@@ -247,7 +273,8 @@ class Ours:
 
 def baseline(setup: Setup, side: str, step: int) -> Baseline:
     kind = Stock if side == STOCK else TunedStock
-    batch, weights = PlainData(setup).batch(step), setup.bundle.weights
+    batch = PlainData(setup).batch(step)
+    weights = setup.bundle.weights
     setup.bundle = replace(setup.bundle, weights={})
     is_eager = side == TUNED_EAGER or setup.job.case.baselines == "eager"
     return kind(weights, batch, setup.config, compiled=not is_eager)

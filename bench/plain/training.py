@@ -14,7 +14,7 @@ from bench.plain.ofa import PAD, Batch, PlainOFA
 from mi_fast.runtime.devices import DTYPES
 from mi_fast.runtime.ranks import join_ranks
 from mi_fast.training.config import TrainConfig
-from mi_fast.training.engine import import_deepspeed
+from mi_fast.training.internals import import_deepspeed
 
 
 class Baseline(ABC):
