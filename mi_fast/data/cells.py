@@ -29,7 +29,8 @@ def typed_columns(rows: Iterable[Mapping[str, str]]) -> set[str]:
         for column, cell in cells.items():
             if cell:
                 types.setdefault(column, set()).add(_printed_type(cell))
-    return {column for column, found in types.items() if found in ({float}, {bool}) and column not in _NAME_COLUMNS}
+    typed = {column for column, found in types.items() if found in ({float}, {bool})}
+    return typed.difference(_NAME_COLUMNS)
 
 
 def _as_in_json(cell: str) -> str:
@@ -51,6 +52,7 @@ def _list_cell(column: str, cell: str) -> Any:
 
 
 def _value_cell(cell: str) -> Any:
+    """A list, {"parts": ...} or {"image": ...} if the cell spells one, and else its text."""
     parsed = parse_literal(cell)
     if isinstance(parsed, dict):
         return parsed if parsed.keys() in ({"parts"}, {"image"}) else cell

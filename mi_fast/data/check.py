@@ -86,7 +86,13 @@ def _check_rows(
 
 def _show_wrapped(text: str, indent: str = "") -> None:
     width = min(shutil.get_terminal_size().columns, _MAX_COLUMNS)
-    wrapper = textwrap.TextWrapper(width, indent, indent + "    ", break_long_words=False, break_on_hyphens=False)
+    wrapper = textwrap.TextWrapper(
+        width=width,
+        initial_indent=indent,
+        subsequent_indent=indent + "    ",
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
     show(wrapper.fill(printable(text)))
 
 
@@ -119,9 +125,10 @@ def _show_damaged(paths: Sequence[str], lists_all: bool) -> None:
         show(f"  {path}")
 
 
-def _check_sides_differ(datasets: Mapping[str, Dataset], report: Report) -> None:
+def _check_no_task_is_in_both_training_splits(datasets: Mapping[str, Dataset], report: Report) -> None:
     if all(split in datasets for split in TRAINING_SPLITS):
-        multimodal, text = (set(datasets[split].task_names) for split in TRAINING_SPLITS)
+        multimodal = set(datasets["train"].task_names)
+        text = set(datasets["text_train"].task_names)
         for task in sorted(multimodal & text):
             report(UserError(f"the task {task} is in both the multimodal and the text data"))
 
@@ -164,7 +171,7 @@ def check_data(
         )
         for split, files in splits.items()
     }
-    _check_sides_differ(datasets, report)
+    _check_no_task_is_in_both_training_splits(datasets, report)
     with PictureSurvey() as pictures:
         encoder = rules.make_encoder(datasets.values(), pictures)
         statistics = {split: _check_rows(rows, split, encoder, pictures, report) for split, rows in datasets.items()}
@@ -177,8 +184,7 @@ def check_data(
         summaries = [] if lists_all else list(faults.summaries())
         for summary in summaries:
             _show_fault(summary)
-        has_more = 0 < len(summaries) < faults.total
-        raise UserError(
-            f"{data}: {counted(faults.total, 'fault')}, listed above{'; --all lists each one' if has_more else ''}"
-        )
-    show(f"{data}: all {sum(map(len, datasets.values())):,} rows are good.")
+        hint = "; --all lists each one" if 0 < len(summaries) < faults.total else ""
+        raise UserError(f"{data}: {counted(faults.total, 'fault')}, listed above{hint}")
+    row_count = sum(len(dataset) for dataset in datasets.values())
+    show(f"{data}: all {row_count:,} rows are good.")

@@ -1,11 +1,10 @@
-"""Rows that stay on disk: an index of where each lies, and of its task."""
+"""Rows that stay on disk, and are read and parsed one at a time."""
 
 import hashlib
 import os
 import re
 import tempfile
 import zlib
-from array import array
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -22,7 +21,8 @@ from mi_fast.data import formats
 from mi_fast.data.formats import Report, fail
 from mi_fast.data.image_sources import find_image
 from mi_fast.data.instructions import Instructions
-from mi_fast.data.rows import RowParser, decide_for_text, has_text_answers, task_of
+from mi_fast.data.row_index import RowIndex
+from mi_fast.data.rows import RowParser, decide_for_text, has_text_answers
 from mi_fast.runtime.console import say
 from mi_fast.runtime.errors import UserError, located
 from mi_fast.runtime.files import naming
@@ -31,7 +31,6 @@ from mi_fast.schema.rows import Dropped, Record, Row
 from mi_fast.schema.splits import SPLITS
 from mi_fast.schema.tasks import BuiltIns
 
-_MAX_TASKS = 1 << 16
 _SHARD_NUMBER = re.compile(r"(?<=.)[-_.]\d+-of-\d+(-[0-9a-f]{16})?$")  # train-00000-of-00004
 
 
@@ -40,7 +39,7 @@ class _Head(msgspec.Struct, gc=False):
 
     task: Any = None
     image: Any = None
-    task_name: Any = None
+    task_name: Any = None  # A sign of a row in the benchmark's original format.
 
 
 _head_decoder = msgspec.json.Decoder(_Head)
@@ -50,7 +49,7 @@ def _head_of(line: bytes) -> _Head:
     try:
         return _head_decoder.decode(line)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-        formats.parse_line(line)  # Words the fault.
+        formats.parse_line(line)  # Raises a clearer error.
         raise
 
 
@@ -58,10 +57,10 @@ def _head_of(line: bytes) -> _Head:
 class _File:
     path: Path
     folder: str
-    first_row: int
-    unnamed_task: str
-    is_converted: bool = False  # If so, its rows are in the dataset's spool.
-    stamp: tuple[int, int] | None = None
+    first_row: int  # Its index in the dataset.
+    unnamed_task: str  # The task of a row that names none.
+    is_converted: bool = False  # If so, its rows are in the spool, the dataset's temporary file.
+    stamp: tuple[int, int] | None = None  # To notice a change after it was indexed.
 
 
 def _stamp(status: os.stat_result) -> tuple[int, int]:
@@ -69,7 +68,7 @@ def _stamp(status: os.stat_result) -> tuple[int, int]:
 
 
 class Dataset:
-    """Plain JSONL is read in place. Other formats, and MultiInstruct's own rows, go into a temporary file.
+    """Plain JSONL is read in place. Other formats, and the benchmark's original rows, go into a temporary file.
 
     A row that names no task has its file's name as one. The shards of a file share it, unless `shards_apart` is set.
     """
@@ -82,13 +81,7 @@ class Dataset:
         self.dropped: Counter[str] = Counter()
         self._built_ins = parser.built_ins
         self._report = report
-        # The index: one entry a row in each.
-        self._offsets = array("q")
-        self._sizes = array("I")
-        self._lines = array("I")
-        self._tasks = array("H")
-        self._has_image = bytearray()
-        self._task_numbers: dict[str, int] = {}
+        self._index = RowIndex()
         self._spool: IO[bytes] | None = None
         self._answers_in_text: dict[str, bool] = {}
 
@@ -99,43 +92,41 @@ class Dataset:
             file = _File(path, folder=str(path.parent), first_row=len(self), unnamed_task=unnamed_task)
             self.files.append(file)
             try:
-                if not (formats.is_seekable_jsonl(path) and self._index_in_place(file)):
-                    with naming(tempfile.gettempdir()):
-                        self._index_converted(file)
+                self._index_file(file)
                 with path.open("rb") as content:
                     digest.update(hashlib.file_digest(content, "sha256").digest())
             except UserError as error:
                 report(error)
         self.fingerprint = digest.hexdigest()[:16]
-        self.task_names = list(self._task_numbers)
+        self.task_names = self._index.task_names
         self._first_rows = [file.first_row for file in self.files]
         for reason, count in self.dropped.items():
             say(f"Dropped {count:,} of {self._built_ins.name}'s rows: {reason}")
 
-    def _add(self, file: _File, number: int, offset: int, size: int, task: Any, image: Any) -> None:
-        task_number = self._task_numbers.get(task) if isinstance(task, str) else None
-        if task_number is None:
-            task_number = self._task_numbers.setdefault(task_of(task, file.unnamed_task), len(self._task_numbers))
-            if task_number >= _MAX_TASKS:
-                raise UserError(f"more than {_MAX_TASKS:,} different tasks; `task` names a kind of row, not the row")
-        self._offsets.append(offset)
-        self._sizes.append(size)
-        self._lines.append(number)
-        self._tasks.append(task_number)
-        self._has_image.append(bool(image))
+    def _index_file(self, file: _File) -> None:
+        if formats.is_seekable_jsonl(file.path) and self._index_in_place(file):
+            return
+        with naming(tempfile.gettempdir()):  # If that disk is full, the error says which one it is.
+            self._index_converted(file)
 
     def _index_in_place(self, file: _File) -> bool:
-        """False, with nothing added, if the file turns out to hold MultiInstruct's own rows."""
+        """False, with nothing added, if the file turns out to hold the benchmark's original rows."""
         file.stamp = _stamp(file.path.stat())
-        faults = []
+        faults = []  # Held back, since a file that is converted after all reports its faults then.
         for number, offset, line in formats.lines(file.path):
             try:
                 head = _head_of(line)
                 if head.task_name is not None and self._built_ins.is_upstream_row(formats.parse_line(line)):
-                    for column in (self._offsets, self._sizes, self._lines, self._tasks, self._has_image):
-                        del column[file.first_row :]
+                    self._index.forget_from(file.first_row)
                     return False
-                self._add(file, number, offset, len(line), head.task, head.image)
+                self._index.add(
+                    line_number=number,
+                    offset=offset,
+                    size=len(line),
+                    task=head.task,
+                    unnamed_task=file.unnamed_task,
+                    image=head.image,
+                )
             except UserError as error:
                 faults.append(f"{file.path}:{number}: {error}")
                 if self._report is fail:
@@ -144,18 +135,29 @@ class Dataset:
             self._report(UserError(fault))
         return True
 
+    def _spool_record(self, spool: IO[bytes], file: _File, number: int, record: Record) -> None:
+        with located(f"{file.path}:{number}"):
+            if self._built_ins.is_upstream_row(record):
+                record = self._built_ins.convert(record)
+            line = msgspec.json.encode(record, enc_hook=str)
+            self._index.add(
+                line_number=number,
+                offset=spool.tell(),
+                size=len(line),
+                task=record.get("task"),
+                unnamed_task=file.unnamed_task,
+                image=record.get("image"),
+            )
+        spool.write(line)
+
     def _index_converted(self, file: _File) -> None:
         file.is_converted = True
-        self._spool = self._spool or tempfile.TemporaryFile()  # noqa: SIM115 (it lives as long as the dataset)
+        if self._spool is None:
+            self._spool = tempfile.TemporaryFile()  # noqa: SIM115 (it lives as long as the dataset)
         try:
             for number, record in formats.records(file.path, self._report):
                 try:
-                    with located(f"{file.path}:{number}"):
-                        if self._built_ins.is_upstream_row(record):
-                            record = self._built_ins.convert(record)
-                        line = msgspec.json.encode(record, enc_hook=str)
-                        self._add(file, number, self._spool.tell(), len(line), record.get("task"), record.get("image"))
-                    self._spool.write(line)
+                    self._spool_record(self._spool, file, number, record)
                 except Dropped as reason:
                     self.dropped[str(reason)] += 1
                 except UserError as error:
@@ -164,7 +166,7 @@ class Dataset:
             self._spool.flush()  # `check` goes on to read the rows before a fault.
 
     def __len__(self) -> int:
-        return len(self._offsets)
+        return len(self._index)
 
     def _file(self, index: int) -> _File:
         return self.files[bisect_right(self._first_rows, index) - 1]
@@ -182,7 +184,7 @@ class Dataset:
     def _read(self, file: _File, index: int) -> bytes:
         descriptor = self._open(file)
         try:
-            return os.pread(descriptor, self._sizes[index], self._offsets[index])
+            return os.pread(descriptor, self._index.sizes[index], self._index.offsets[index])
         finally:
             os.close(descriptor)
 
@@ -193,12 +195,12 @@ class Dataset:
                 descriptor = self._open(file)
             try:
                 for index in indices:
-                    yield os.pread(descriptor, self._sizes[index], self._offsets[index])
+                    yield os.pread(descriptor, self._index.sizes[index], self._index.offsets[index])
             finally:
                 os.close(descriptor)
 
     def place(self, index: int) -> str:
-        return f"{self._file(index).path}:{self._lines[index]}"
+        return f"{self._file(index).path}:{self._index.line_numbers[index]}"
 
     def record(self, index: int) -> Record:
         with located(self.place(index)):
@@ -206,9 +208,10 @@ class Dataset:
 
     def _parsed(self, index: int) -> Row:
         file = self._file(index)
-        place = f"{file.path}:{self._lines[index]}"
+        place = f"{file.path}:{self._index.line_numbers[index]}"
         with located(place):
-            return self.parser.parse(formats.parse_line(self._read(file, index)), place, file.folder, file.unnamed_task)
+            record = formats.parse_line(self._read(file, index))
+            return self.parser.parse(record, place, file.folder, file.unnamed_task)
 
     def __getitem__(self, index: int) -> Row:
         row = self._parsed(index)
@@ -234,25 +237,25 @@ class Dataset:
 
     def text_task_names(self) -> list[str]:
         """The tasks that are of Natural Instructions."""
-        firsts = (next(self._sound_rows(task), None) for task in self.task_names if self._built_ins.is_text_task(task))
-        return [row.task for row in firsts if row and row.is_text_task]
+        names = []
+        for task in filter(self._built_ins.is_text_task, self.task_names):
+            first = next(self._sound_rows(task), None)
+            if first and first.is_text_task:
+                names.append(first.task)
+        return names
 
     def size_hint(self, index: int) -> tuple[int, bool]:
         """The row's bytes, and whether it has an image, without reading it."""
-        return self._sizes[index], bool(self._has_image[index])
+        return self._index.sizes[index], bool(self._index.has_image[index])
 
     @cached_property
     def _all_rows_by_task(self) -> dict[str, np.ndarray]:
         return self.rows_by_task()
 
     def rows_by_task(self, rows: np.ndarray | None = None) -> dict[str, np.ndarray]:
-        rows = np.arange(len(self), dtype=np.int32) if rows is None else rows
-        if len(self.task_names) == 1 and len(rows):
-            return {self.task_names[0]: rows}
-        tasks = np.frombuffer(self._tasks, np.uint16)[rows]
-        ends = np.bincount(tasks).cumsum()
-        groups = np.split(rows[np.argsort(tasks, kind="stable")], ends[:-1])
-        return {name: group for name, group in zip(self.task_names, groups) if len(group)}
+        if rows is None:
+            rows = np.arange(len(self), dtype=np.int32)
+        return self._index.group_by_task(rows)
 
     def find_image(self, index: int, written: object) -> ImageSource:
         """The source of a picture that is written in this row."""
@@ -260,7 +263,8 @@ class Dataset:
 
     def _written_images(self, rows: np.ndarray) -> Iterator[tuple[int, object]]:
         for index, line in zip(rows.tolist(), self.lines(rows)):
-            yield index, _head_of(line).image if self._has_image[index] else None
+            written = _head_of(line).image if self._index.has_image[index] else None
+            yield index, written
 
     def images(self, rows: np.ndarray) -> Iterator[ImageSource | None]:
         """Each row's `image`, without parsing the rest of it. So its `orientation` is not heeded."""
@@ -287,6 +291,16 @@ class Dataset:
         return keys
 
 
+def _instruction_folders(data: Path, files: Sequence[Path]) -> list[Path]:
+    """Where an instructions.yaml applies to these files. A later one overrides an earlier one."""
+    own_folders = [path.parent for path in files]
+    # A file inside a split's folder also sees the instructions beside that folder.
+    folders = [folder.parent for folder in own_folders if folder.name in SPLITS]
+    if data.is_dir():
+        folders.append(data)
+    return folders + own_folders
+
+
 def open_dataset(
     data: Path,
     files: Sequence[Path],
@@ -303,10 +317,7 @@ def open_dataset(
     """`files` are those of `data` to read. `saved` holds the model's own templates."""
     if image_root and not image_root.is_dir():
         raise UserError(f"{image_root}: no such folder, so it cannot be the image root")
-    folders = [path.parent for path in files]
-    # A file inside a split's folder also sees the instructions beside that folder.
-    above = [folder.parent for folder in folders if folder.name in SPLITS]
-    wording = Instructions(built_ins, instructions, [*above, *([data] if data.is_dir() else []), *folders], saved)
+    wording = Instructions(built_ins, instructions, folders=_instruction_folders(data, files), saved=saved)
     root = str(image_root) if image_root else None
     parser = RowParser(wording, root, task_names=task_names, needs_target=needs_target)
 
@@ -317,7 +328,8 @@ def open_dataset(
         has_faults = True
         report(error)
 
-    dataset = Dataset(files, parser, fail if report is fail else note, shards_apart=shards_apart)
+    # A dataset stops at the first fault only if it is handed `fail` itself.
+    dataset = Dataset(files, parser, report=fail if report is fail else note, shards_apart=shards_apart)
     if not len(dataset) and not has_faults:
         report(UserError(f"{data}: has no rows"))
     wording.check_names(dataset.task_names)

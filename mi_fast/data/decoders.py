@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
-from typing import Any, Literal, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -11,12 +11,12 @@ from torch import Tensor
 
 from mi_fast.data.pictures import TURNS, ImageError, Picture, open_picture, square_pixels
 from mi_fast.kernels.faults import cause_of
+from mi_fast.runtime.choices import DecoderName
 from mi_fast.runtime.console import say
 from mi_fast.runtime.devices import local_cores
 from mi_fast.runtime.errors import UserError
 from mi_fast.schema.images import ImageSource
 
-DecoderName = Literal["auto", "dali", "pillow"]
 Given = TypeVar("Given")
 Made = TypeVar("Made")
 
@@ -34,21 +34,25 @@ class PillowDecoder:
         self.device = device
         self.damaged: set[str] = set()  # Names of the pictures that were read only in part.
         self._pool = ThreadPoolExecutor(min(local_cores(), _MAX_THREADS), "pictures")
-        self._threads_pay = True
+        self._uses_threads = True
 
     def _each(self, work: Callable[[Given], Made], jobs: Sequence[Given]) -> list[Made | ImageError]:
+        """The result of each job, or its fault."""
+
         def attempt(job: Given) -> Made | ImageError:
             try:
                 return work(job)
             except ImageError as error:
                 return error
 
-        return list((self._pool.map if self._threads_pay else map)(attempt, jobs))
+        if self._uses_threads:
+            return list(self._pool.map(attempt, jobs))
+        return [attempt(job) for job in jobs]
 
     def open(self, sources: Sequence[ImageSource]) -> list[Picture | ImageError]:
         opened = self._each(open_picture, sources)
         if sizes := [len(picture.data) for picture in opened if isinstance(picture, Picture)]:
-            self._threads_pay = sum(sizes) > _SMALL_JOB_BYTES * len(sizes)
+            self._uses_threads = sum(sizes) > _SMALL_JOB_BYTES * len(sizes)
         return opened
 
     def decode(self, pictures: Sequence[Picture]) -> tuple[Tensor, dict[int, ImageError]]:
@@ -56,7 +60,11 @@ class PillowDecoder:
         shape = len(pictures), self.side, self.side, 3
         pixels = torch.zeros(shape, dtype=torch.uint8, pin_memory=self.device.type == "cuda")
         target = pixels.numpy()
-        done = self._each(lambda i: np.copyto(target[i], square_pixels(pictures[i], self.side)), range(len(pictures)))
+
+        def decode_one(index: int) -> None:
+            target[index] = square_pixels(pictures[index], self.side)
+
+        done = self._each(decode_one, range(len(pictures)))
         faults = {index: fault for index, fault in enumerate(done) if isinstance(fault, ImageError)}
         self.damaged.update(picture.name for picture in pictures if picture.is_damaged)
         return pixels.to(self.device, non_blocking=True), faults
@@ -80,8 +88,8 @@ class DaliDecoder(PillowDecoder):
 
         on_gpu = self.device.type == "cuda"
         threads = min(local_cores(), _DALI_THREADS)
-        index = torch.empty(0, device=self.device).device.index  # None on a CPU, as DALI wants it.
-        pipeline = Pipeline(_DALI_BATCH, threads, index, prefetch_queue_depth=1)
+        device_index = torch.empty(0, device=self.device).device.index  # None on a CPU, as DALI wants it.
+        pipeline = Pipeline(batch_size=_DALI_BATCH, num_threads=threads, device_id=device_index, prefetch_queue_depth=1)
         with pipeline:
             files = fn.external_source(name="files", dtype=types.DALIDataType.UINT8)
             images = fn.decoders.image(
@@ -98,17 +106,20 @@ class DaliDecoder(PillowDecoder):
         return pipeline
 
     def _run(self, pictures: Sequence[Picture], pixels: Tensor, slots: Sequence[int]) -> None:
+        """Decodes the pictures at `slots` into those slots of `pixels`."""
         self._pipeline.feed_input("files", [np.frombuffer(pictures[slot].data, np.uint8) for slot in slots])
         (output,) = self._pipeline.run()
         pixels[list(slots)] = torch.from_dlpack(output.as_tensor())
         if pixels.is_cuda:  # DALI reuses its buffer as soon as `output` is gone.
             torch.cuda.current_stream().synchronize()
         for slot in slots:
-            swap, reversed_axes = TURNS[pictures[slot].orientation]
-            if swap or reversed_axes:
-                pixels[slot] = (pixels[slot].transpose(0, 1) if swap else pixels[slot]).flip(reversed_axes)
+            swaps_axes, reversed_axes = TURNS[pictures[slot].orientation]
+            if swaps_axes or reversed_axes:
+                swapped = pixels[slot].transpose(0, 1) if swaps_axes else pixels[slot]
+                pixels[slot] = swapped.flip(reversed_axes)
 
     def _check(self, pictures: Sequence[Picture], pixels: Tensor) -> None:
+        """Compares DALI's `pixels` with Pillow's."""
         expected, faults = super().decode(pictures)
         errors = [
             (pixels[index].float() - expected[index]).abs().mean().item()
@@ -117,7 +128,8 @@ class DaliDecoder(PillowDecoder):
         ]
         if not errors or not self._on_fault:
             return
-        on_fault, self._on_fault = self._on_fault, None
+        on_fault = self._on_fault
+        self._on_fault = None
         if max(errors) > _MOST_DALI_ERROR:
             self.is_replaced = True
             on_fault(f"differs from Pillow by {max(errors):.0f} of 255")
@@ -145,7 +157,8 @@ class DaliDecoder(PillowDecoder):
                     return super().decode(pictures)
         if not others:
             return pixels, {}
-        pixels[others], faults = super().decode([pictures[slot] for slot in others])
+        other_pixels, faults = super().decode([pictures[slot] for slot in others])
+        pixels[others] = other_pixels
         return pixels, {others[index]: fault for index, fault in faults.items()}
 
 
@@ -155,8 +168,10 @@ def choose_decoder(name: DecoderName, device: torch.device) -> tuple[type[Pillow
     advice = 'install it with the extra: pip install ".[dali]"'
     if name == "dali" and not has_dali:
         raise UserError(f"the image decoder dali is not installed; {advice}")
-    if name != "auto":
-        return (DaliDecoder, "DALI, as asked") if name == "dali" else (PillowDecoder, "Pillow, as asked")
+    if name == "dali":
+        return DaliDecoder, "DALI, as asked"
+    if name == "pillow":
+        return PillowDecoder, "Pillow, as asked"
     if device.type != "cuda":
         return PillowDecoder, "Pillow, as there is no GPU"
     if has_dali:

@@ -34,6 +34,7 @@ def grey_in_eight_bits(image: Image.Image) -> Image.Image:
 
 
 def _layout(arguments: object) -> object:
+    """How a tile's pixels are stored, such as "RGB;16B". Pillow gives it alone, or first in a tuple."""
     return arguments[0] if isinstance(arguments, tuple) and arguments else arguments
 
 
@@ -49,5 +50,7 @@ def colour_in_eight_bits(high_bytes: Image.Image, reopen: Callable[[], ImageFile
     low_bytes = reopen()
     for index, tile in enumerate(low_bytes.tile):
         other = _OTHER_BYTE[str(_layout(tile.args))]
-        low_bytes.tile[index] = tile._replace(args=(other, *tile.args[1:]) if isinstance(tile.args, tuple) else other)
-    return _scaled(high.astype(np.uint16) << 8 | np.asarray(low_bytes))
+        arguments = (other, *tile.args[1:]) if isinstance(tile.args, tuple) else other
+        low_bytes.tile[index] = tile._replace(args=arguments)
+    values = (high.astype(np.uint16) << 8) | np.asarray(low_bytes)
+    return _scaled(values)

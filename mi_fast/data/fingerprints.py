@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -34,7 +34,7 @@ def _short_hash(content: bytes) -> int:
     return int.from_bytes(hashlib.blake2b(content, digest_size=8).digest())
 
 
-class _Memory:
+class _DigestCache:
     """The digests of files that were read before, by a stamp that any write changes. Losing it only costs time."""
 
     def __init__(self) -> None:
@@ -45,14 +45,16 @@ class _Memory:
             self._pairs = np.load(self._path).reshape(-1, 2)
 
     def look_up(self, stamps: np.ndarray) -> np.ndarray:
+        """The digest for each stamp, or `UNREADABLE` where none is known."""
         if not len(self._pairs):
             return np.full(len(stamps), UNREADABLE, np.uint64)
-        ordered = self._pairs[np.argsort(self._pairs[:, 0])]
-        nearest = ordered[np.searchsorted(ordered[:, 0], stamps).clip(max=len(ordered) - 1)]
-        return np.where(nearest[:, 0] == stamps, nearest[:, 1], np.uint64(UNREADABLE))
+        known_stamps, known_digests = self._pairs[np.argsort(self._pairs[:, 0])].T
+        nearest = np.searchsorted(known_stamps, stamps).clip(max=len(known_stamps) - 1)
+        return np.where(known_stamps[nearest] == stamps, known_digests[nearest], np.uint64(UNREADABLE))
 
     def add(self, stamps: np.ndarray, digests: np.ndarray) -> None:
-        pairs = np.concatenate([self._pairs, np.stack([stamps, digests], axis=1)])[-_MOST_REMEMBERED:]
+        new_pairs = np.stack([stamps, digests], axis=1)
+        pairs = np.concatenate([self._pairs, new_pairs])[-_MOST_REMEMBERED:]
         with suppress(OSError):
             self._path.parent.mkdir(parents=True, exist_ok=True)
             with tempfile.TemporaryDirectory(dir=self._path.parent) as folder:  # Other commands may be here too.
@@ -94,15 +96,20 @@ def _in_threads(label: str, work: Callable[[str], Any], paths: Sequence[str]) ->
 def file_digests(paths: Sequence[str]) -> np.ndarray:
     """uint64, from each file's whole content; 0 for an unreadable one. A large set of files is read only once."""
     started_ns = time.time_ns()
-    stamps, sizes, changed_ns = np.array(_in_threads("Finding pictures", _status, paths), np.uint64).reshape(-1, 3).T
-    memory = _Memory() if sizes.sum() >= _LEAST_BYTES_WORTH_REMEMBERING else None
-    digests = memory.look_up(stamps) if memory else np.full(len(paths), UNREADABLE, np.uint64)
+    statuses = np.array(_in_threads("Finding pictures", _status, paths), np.uint64)
+    stamps, sizes, changed_ns = statuses.reshape(-1, 3).T
+    cache = _DigestCache() if sizes.sum() >= _LEAST_BYTES_WORTH_REMEMBERING else None
+    digests = cache.look_up(stamps) if cache else np.full(len(paths), UNREADABLE, np.uint64)
+
     unknown = np.flatnonzero((digests == UNREADABLE) & (sizes > 0))
     unread = [paths[index] for index in unknown.tolist()]
     digests[unknown] = np.array(_in_threads("Reading pictures", _digest, unread), np.uint64)
-    settled = unknown[(changed_ns[unknown] < started_ns - _SETTLING_NS) & (digests[unknown] != UNREADABLE)]
-    if memory and len(settled):
-        memory.add(stamps[settled], digests[settled])
+
+    is_settled = changed_ns[unknown] < started_ns - _SETTLING_NS
+    was_read = digests[unknown] != UNREADABLE
+    to_remember = unknown[is_settled & was_read]
+    if cache and len(to_remember):
+        cache.add(stamps[to_remember], digests[to_remember])
     return digests
 
 
@@ -117,28 +124,34 @@ def image_digests(sources: Iterable[ImageSource]) -> dict[ImageSource, int]:
     return digests
 
 
-def _take_paths(value: Any, paths: list[str], *, nested: bool) -> None:
-    """Moves each picture's path from a record into `paths`. Options and targets may be pictures too."""
+def _take_pictures(value: Any, pictures: list[Any], *, nested: bool) -> None:
+    """Moves each `image` from a record into `pictures`. Fields, options and targets may hold one too."""
     if isinstance(value, dict) and value.get("image") and is_image(value["image"]):
-        paths.append(value["image"])
+        pictures.append(value["image"])
         value["image"] = True
     if nested and isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            _take_paths(item, paths, nested=True)
+        items = value.values() if isinstance(value, dict) else value
+        for item in items:
+            _take_pictures(item, pictures, nested=True)
 
 
-def _without_paths(line: bytes) -> tuple[bytes, list[str]]:
-    """A row's JSON with no picture's path in it, and those paths as they are written."""
-    paths: list[str] = []
+class _RowContent(NamedTuple):
+    json: bytes  # With `true` in place of each picture.
+    pictures: list[Any]  # As they are written.
+
+
+def _content_of(line: bytes) -> _RowContent:
     mentions = line.count(_IMAGE_KEY)
     if not mentions:
-        return line.strip(), paths
+        return _RowContent(line.strip(), [])
     try:
         record = msgspec.json.decode(line)
     except (ValueError, RecursionError):  # Whoever uses the row reports it.
-        return line.strip(), paths
-    _take_paths(record, paths, nested=mentions > ("image" in record))
-    return msgspec.json.encode(record), paths
+        return _RowContent(line.strip(), [])
+    own_mentions = 1 if "image" in record else 0
+    pictures: list[Any] = []
+    _take_pictures(record, pictures, nested=mentions > own_mentions)
+    return _RowContent(msgspec.json.encode(record), pictures)
 
 
 def rows_fingerprint(dataset: Dataset, rows: np.ndarray) -> str:
@@ -146,26 +159,34 @@ def rows_fingerprint(dataset: Dataset, rows: np.ndarray) -> str:
     sizes = {task: len(own) for task, own in dataset.rows_by_task(rows).items()}  # A file's name can be the task.
     digest = hashlib.sha256(repr(sizes).encode())
     for line in dataset.lines(rows):
-        digest.update(_without_paths(line)[0])
+        digest.update(_content_of(line).json)
     return digest.hexdigest()[:16]
 
 
 def pictures_of(dataset: Dataset, rows: np.ndarray) -> Iterator[tuple[int, ImageSource]]:
     """Each picture that those rows use: the row's position in `rows`, and the source."""
     for position, line in enumerate(dataset.lines(rows)):
-        for written in _without_paths(line)[1]:
+        for written in _content_of(line).pictures:
             with suppress(UserError):  # Whoever uses the row reports it.
                 yield position, dataset.find_image(int(rows[position]), written)
 
 
 def picture_digests(dataset: Dataset, rows: np.ndarray) -> np.ndarray:
     """uint64 for each row, from the content of its pictures; 0 if it has none."""
-    uses = list(pictures_of(dataset, rows))
-    digests = image_digests(source for _, source in uses)
+    numbers: dict[ImageSource, int] = {}  # So that each source is in memory once, however many rows use it.
+    uses = []
+    for position, source in pictures_of(dataset, rows):
+        number = numbers.setdefault(source, len(numbers))
+        uses.append((position, number))
+    by_source = image_digests(numbers)
+    by_number = [by_source[source] for source in numbers]
+
     by_row = [0] * len(rows)
-    for position, source in uses:
-        earlier = by_row[position]
-        by_row[position] = _short_hash(b"%d %d" % (earlier, digests[source])) if earlier else digests[source]
+    for position, number in uses:
+        digest = by_number[number]
+        if earlier := by_row[position]:
+            digest = _short_hash(b"%d %d" % (earlier, digest))
+        by_row[position] = digest
     return np.array(by_row, np.uint64)
 
 
@@ -189,4 +210,6 @@ def has_newer_picture(dataset: Dataset, rows: np.ndarray, time_ns: int) -> np.nd
 def input_files(dataset: Dataset) -> Iterator[str | Path]:
     """Every file of rows, and every picture."""
     yield from (file.path for file in dataset.files)
-    yield from (source.file for _, source in pictures_of(dataset, np.arange(len(dataset))) if source.file)
+    for _, source in pictures_of(dataset, np.arange(len(dataset))):
+        if source.file:
+            yield source.file

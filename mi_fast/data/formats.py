@@ -7,6 +7,7 @@ import io
 import re
 import zlib
 from collections.abc import Callable, Iterator
+from itertools import chain
 from pathlib import Path
 from typing import IO, cast
 
@@ -25,6 +26,7 @@ _PARQUET_BATCH_ROWS = 256
 _DELIMITERS = {"csv": ",;\t", "tsv": "\t"}
 _NOT_UTF8 = "not UTF-8 text; save the file as UTF-8"
 _UNDECODED = re.compile("[\udc80-\udcff]")  # What other encodings leave when they are read as UTF-8.
+# JSON's escapes: a whole surrogate pair, half of one, or any other.
 _ESCAPE = re.compile(rb"\\u[dD][89abAB]..\\u[dD][c-fC-F]..|(?P<half>\\u[dD][89a-fA-F]..)|\\.")
 _decoder = msgspec.json.Decoder()
 
@@ -62,7 +64,7 @@ def is_table(path: Path) -> bool:
 
 
 def _format(path: Path) -> str:
-    """Refuses a file whose every line would give the same fault."""
+    """By the name of a table or of Parquet, else by content. Refuses a file whose every line would be a fault."""
     named = _named_format(path)
     if named in (*_DELIMITERS, "parquet"):
         return named
@@ -95,12 +97,13 @@ def _line_too_long(path: Path, number: int) -> UserError:
 def lines(path: Path) -> Iterator[tuple[int, int, bytes]]:
     """Number, byte offset and content of each line that is not blank."""
     with _open(path) as file:
-        number = offset = 0
+        number = 0
+        offset = 0
         while line := file.readline(MAX_LINE_BYTES + 1):
             number += 1
             if len(line) > MAX_LINE_BYTES:
                 raise _line_too_long(path, number)
-            offset += len(line)
+            offset += len(line)  # Now that of the line's end.
             line = line.removeprefix(codecs.BOM_UTF8)  # On any line, since files get concatenated.
             if line and not line.isspace():
                 yield number, offset - len(line), line
@@ -145,7 +148,7 @@ def parse_line(line: bytes) -> Record:
 
 
 def _text_lines(path: Path) -> Iterator[str]:
-    with io.TextIOWrapper(_open(path), "utf-8-sig", "surrogateescape", newline="") as file:
+    with io.TextIOWrapper(_open(path), encoding="utf-8-sig", errors="surrogateescape", newline="") as file:
         number = 0
         while line := file.readline(MAX_LINE_BYTES + 1):
             number += 1
@@ -158,7 +161,8 @@ def _text_lines(path: Path) -> Iterator[str]:
 
 def _bad_array(path: Path, data: bytes, error: msgspec.DecodeError) -> UserError:
     if half := _half_character(data):
-        offset, cause = half.start(), _broken_unicode(half)
+        offset = half.start()
+        cause = _broken_unicode(half)
     else:
         named_byte = re.search(r"byte (\d+)", str(error))
         offset = int(named_byte[1]) if named_byte else len(data)
@@ -168,6 +172,7 @@ def _bad_array(path: Path, data: bytes, error: msgspec.DecodeError) -> UserError
 
 
 def _array(path: Path) -> Iterator[tuple[int, bytes]]:
+    """The JSON of each item, with the number of the line that it starts on."""
     with _open(path) as file:
         data = file.read(MAX_ARRAY_BYTES + 1)
     if len(data) > MAX_ARRAY_BYTES:
@@ -202,12 +207,14 @@ def _parquet(path: Path) -> Iterator[tuple[int, Record]]:
                 if is_binary and column.path.partition(".")[0] == "image":
                     raise UserError(f"{path}: the column 'image' {EMBEDDED_PICTURE}")
             batches = table.iter_batches(_PARQUET_BATCH_ROWS)
-            yield from enumerate((record for batch in batches for record in batch.to_pylist()), 1)
+            rows = chain.from_iterable(batch.to_pylist() for batch in batches)
+            yield from enumerate(rows, start=1)
         except (pyarrow.ArrowException, OSError, UnicodeDecodeError) as error:
             raise UserError(f"{path}: not a readable Parquet file: {error}") from None
 
 
 def _items(path: Path) -> Iterator[tuple[int, bytes | Record | UserError]]:
+    """For each row, its number and one of: JSON to parse, its record, or its fault."""
     kind = _format(path)
     if kind in _DELIMITERS:
         csv.field_size_limit(MAX_LINE_BYTES)

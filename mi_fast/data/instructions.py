@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from mi_fast.runtime.errors import UserError, brief, located, suggestion
 from mi_fast.runtime.files import read_yaml
@@ -9,6 +10,12 @@ from mi_fast.schema.tasks import BuiltIns
 from mi_fast.schema.templates import OPTIONS, Template
 
 BESIDE_DATA = ("instructions.yaml", "instructions.yml")
+_MISSPELLING_CUTOFF = 0.85
+
+
+class _Wording(NamedTuple):
+    texts: tuple[str, ...]
+    origin: str  # "model", "built in", or the path of a YAML file.
 
 
 def checked_templates(raw: object) -> tuple[str, ...]:
@@ -24,12 +31,16 @@ def checked_templates(raw: object) -> tuple[str, ...]:
 
 def task_name_template(title: str, templates: Sequence[Template]) -> Template:
     """The paper's baseline without instructions: the task's name, a semicolon, the inputs, the options."""
-    slots = [slot for slot in dict.fromkeys(templates[0].slots) if slot not in (OPTIONS, "definition")]
-    texts = [f"{title};", *[""] * len(slots)]
-    texts[:-1] = (f"{text} " for text in texts[:-1])
-    if OPTIONS in templates[0].slots:
+    own_slots = templates[0].slots
+    slots = [slot for slot in dict.fromkeys(own_slots) if slot not in (OPTIONS, "definition")]
+    texts = [f"{title};"]
+    for _ in slots:
+        texts[-1] += " "
+        texts.append("")
+    if OPTIONS in own_slots:
         slots.append(OPTIONS)
-        texts[-1:] = texts[-1] + "\n\n", ""
+        texts[-1] += "\n\n"
+        texts.append("")
     return Template(tuple(texts), tuple(slots))
 
 
@@ -44,51 +55,61 @@ class Instructions:
         saved: Mapping[str, Sequence[str]] | None = None,
     ) -> None:
         self.built_ins = built_ins
-        self._by_task = {task: (tuple(texts), "model") for task, texts in (saved or {}).items()}
-        self._places: dict[str, str] = {}
-        beside = [
-            folder / name for folder in dict.fromkeys(folders) for name in BESIDE_DATA if (folder / name).exists()
-        ]
+        self._by_task = {task: _Wording(tuple(texts), origin="model") for task, texts in (saved or {}).items()}
+        self._places: dict[str, str] = {}  # The file:line of each task that a YAML file lists.
         if file and not file.is_file():
             raise UserError(f"{file}: no such file")
-        for path in (*beside, *filter(None, [file])):
-            document, places = read_yaml(path)
-            if not document:
-                raise UserError(f"{path}: is empty; it maps each task's name to a list of instructions")
-            self._places |= places
-            for task, raw in document.items():
-                with located(f"{places[task]}: {task}"):
-                    self._by_task[task] = checked_templates(raw), str(path)
+        for folder in dict.fromkeys(folders):
+            for name in BESIDE_DATA:
+                if (folder / name).exists():
+                    self._read(folder / name)
+        if file:
+            self._read(file)
 
-    def _find(self, task: str) -> tuple[tuple[str, ...], str] | None:
+    def _read(self, path: Path) -> None:
+        document, places = read_yaml(path)
+        if not document:
+            raise UserError(f"{path}: is empty; it maps each task's name to a list of instructions")
+        self._places |= places
+        for task, raw in document.items():
+            with located(f"{places[task]}: {task}"):
+                self._by_task[task] = _Wording(checked_templates(raw), origin=str(path))
+
+    def _find(self, task: str) -> _Wording | None:
         if task in self._by_task:
             return self._by_task[task]
         if task in self.built_ins.tasks:
-            return self.built_ins.tasks[task].instructions, "built in"
-        return ((self.built_ins.text_template,), "built in") if self.built_ins.is_text_task(task) else None
+            return _Wording(self.built_ins.tasks[task].instructions, origin="built in")
+        if self.built_ins.is_text_task(task):
+            return _Wording((self.built_ins.text_template,), origin="built in")
+        return None
 
     def texts(self, task: str) -> tuple[str, ...]:
-        if found := self._find(task):
-            return found[0]
+        if wording := self._find(task):
+            return wording.texts
+        hint = suggestion(task, [*self._by_task, *self.built_ins.tasks])
         raise UserError(
             f"the task {task!r} has no instructions: give the row an `instruction`, or list the task in an "
-            f"instructions.yaml beside the data{suggestion(task, [*self._by_task, *self.built_ins.tasks])}"
+            f"instructions.yaml beside the data{hint}"
         )
 
     def origin(self, task: str) -> str | None:
-        return (self._find(task) or (None, None))[1]
+        wording = self._find(task)
+        return wording.origin if wording else None
 
     def to_save(self, tasks: Iterable[str]) -> dict[str, list[str]]:
         """What a model trained on `tasks` should carry."""
-        return {task: list(found[0]) for task in (*self._by_task, *tasks) if (found := self._find(task))}
+        saved = {}
+        for task in (*self._by_task, *tasks):
+            if wording := self._find(task):
+                saved[task] = list(wording.texts)
+        return saved
 
     def check_names(self, tasks: Sequence[str]) -> None:
-        """Refuses what looks like a misspelt task, whose rows would get other wording without a word."""
+        """Refuses a YAML file's misspelling of one of `tasks`, whose rows would silently get other wording."""
         unlisted = [task for task in tasks if task not in self._places and self._find(task)]
         for name, place in self._places.items():
-            if (
-                name not in tasks
-                and name not in self.built_ins.tasks
-                and (hint := suggestion(name, unlisted, cutoff=0.85))
-            ):
+            if name in tasks or name in self.built_ins.tasks:
+                continue
+            if hint := suggestion(name, unlisted, cutoff=_MISSPELLING_CUTOFF):
                 raise UserError(f"{place}: no row has the task {name!r}{hint}")

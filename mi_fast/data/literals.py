@@ -30,7 +30,8 @@ def _as_python(text: str) -> str:
     """NumPy puts spaces between items. Python would join such strings into one, so each gap gets its comma."""
     pieces = []
     position = 0
-    is_after_item = is_after_space = False
+    is_after_item = False
+    is_after_space = False
     while position < len(text):
         token = _TOKEN.match(text, position)
         if token is None:

@@ -13,6 +13,7 @@ EMBEDDED_PICTURE = "holds the picture itself, which is not read; save each pictu
 MAX_PATH_CHARS = 4096
 _MAX_DEPTH = 4  # How far into a field's lists and objects a picture is looked for.
 _MAX_ITEMS = 16
+_MAX_KEY_CHARS = 40
 _URL = re.compile(r"[a-z][a-z0-9+.-]+://|https?:/", re.IGNORECASE)  # pathlib drops one of the two slashes.
 # JPEG, PNG, GIF, WebP, TIFF and BMP, or a file that is boxed as HEIC and AVIF are.
 _BASE64_PICTURE = re.compile(r"(/9j/|iVBORw0KGgo|R0lGOD|UklGR|SUkqA|TU0AK|Qk[0-3]|AAAA..Z0eXB)[\w+/=\s-]{40}", re.ASCII)
@@ -56,18 +57,23 @@ def _holds_a_picture(value: object, depth: int = 0) -> bool:
 
 @lru_cache(maxsize=1024)
 def _is_picture_key(key: str) -> bool:
-    return len(key) < 40 and _PICTURE_KEY.fullmatch(key) is not None
+    return len(key) < _MAX_KEY_CHARS and _PICTURE_KEY.fullmatch(key) is not None
+
+
+def _is_dropped(key: str, value: object, *, fills_a_slot: bool) -> bool:
+    if fills_a_slot:
+        # The model would be shown the file's name. {"image": path} is a picture on purpose.
+        return _is_picture_key(key) and isinstance(value, str) and _holds_a_picture(value)
+    if _holds_a_picture(value):
+        return True
+    return _is_picture_key(key) and value not in ("", [], True, False)
 
 
 def check_no_picture_is_dropped(record: Mapping[str, Any], unused: Sequence[str], slots: Sequence[str]) -> None:
-    """For a row without `image`, which the model answers from a black picture."""
+    """For a row without `image`, which the model answers without seeing any picture."""
     for key in (*unused, *slots):
         value = record[key]
-        if key in unused:
-            is_dropped = _holds_a_picture(value) or (_is_picture_key(key) and value not in ("", [], True, False))
-        else:  # A slot would show the model the file's name. {"image": path} is a picture on purpose.
-            is_dropped = _is_picture_key(key) and isinstance(value, str) and _holds_a_picture(value)
-        if not is_dropped:
+        if not _is_dropped(key, value, fills_a_slot=key not in unused):
             continue
         if is_embedded_picture(value):
             cause = f"{EMBEDDED_PICTURE} as `image`"

@@ -5,7 +5,8 @@ Pillow's own switch for this, LOAD_TRUNCATED_IMAGES, acts on the whole process a
 
 import zlib
 
-JPEG_START, JPEG_END = b"\xff\xd8", b"\xff\xd9"
+JPEG_START = b"\xff\xd8"
+JPEG_END = b"\xff\xd9"
 PNG_START = b"\x89PNG\r\n\x1a\n"
 
 _PNG_CHUNKS_THAT_SHOW = (b"IHDR", b"PLTE", b"tRNS", b"eXIf", b"IDAT", b"IEND")
@@ -19,14 +20,16 @@ def _png_without_metadata(data: bytes) -> bytes:
     kept = [PNG_START]
     offset = len(PNG_START)
     while offset < len(data):
-        length, name = data[offset : offset + 4], data[offset + 4 : offset + 8]
+        # A chunk is its length, its name, its content and a checksum. All but the content take four bytes.
+        length = data[offset : offset + 4]
+        name = data[offset + 4 : offset + 8]
         if not name.isalpha():
             break
         end = offset + 8 + int.from_bytes(length)
         if name in _PNG_CHUNKS_THAT_SHOW:
             chunk = data[offset + 4 : end]
             checksum = zlib.crc32(chunk).to_bytes(4) if end <= len(data) else b""
-            kept += length, chunk, checksum
+            kept += [length, chunk, checksum]
         offset = end + 4
     return b"".join(kept)
 
@@ -34,6 +37,7 @@ def _png_without_metadata(data: bytes) -> bytes:
 def _jpeg_without_metadata(data: bytes) -> bytes:
     kept = [JPEG_START]
     offset = len(JPEG_START)
+    # A segment is 0xFF, its marker, and its content, whose first two bytes give its length.
     while offset + 4 <= len(data) and data[offset] == 0xFF and data[offset + 1] != _JPEG_START_OF_SCAN:
         marker = data[offset + 1]
         end = offset + 2 + int.from_bytes(data[offset + 2 : offset + 4])

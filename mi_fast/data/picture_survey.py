@@ -10,7 +10,7 @@ from mi_fast.schema.geometry import Size
 from mi_fast.schema.images import ImageSource
 
 _MAX_THREADS = 8
-# The allocator keeps each thread's largest picture, so large ones have threads of their own.
+# The allocator keeps each thread's largest picture, so large ones have a few threads of their own.
 _LARGE_THREADS = 2
 _LARGE_PIXELS = 4_000_000
 
@@ -28,9 +28,9 @@ class PictureSurvey(AbstractContextManager):
         self._threads.shutdown(cancel_futures=True)
         self._large_threads.shutdown(cancel_futures=True)
 
-    def _size_or_fault(self, key: ImageSource) -> Size | str:
+    def _size_or_fault(self, source: ImageSource) -> Size | str:
         try:
-            picture = open_picture(key)
+            picture = open_picture(source)
             width, height = picture.size
             if width * height > _LARGE_PIXELS:
                 self._large_threads.submit(verify_picture, picture).result()
@@ -42,15 +42,15 @@ class PictureSurvey(AbstractContextManager):
             self.damaged.add(picture.name)
         return picture.size
 
-    def add(self, keys: Iterable[ImageSource]) -> None:
-        new = [key for key in dict.fromkeys(keys) if key not in self._found]
+    def add(self, sources: Iterable[ImageSource]) -> None:
+        new = [source for source in dict.fromsources(sources) if source not in self._found]
         self._found.update(zip(new, self._threads.map(self._size_or_fault, new)))
 
-    def size(self, key: ImageSource) -> Size:
+    def size(self, source: ImageSource) -> Size:
         """Raises the picture's fault, if it has one."""
-        if key not in self._found:
-            self.add([key])
-        found = self._found[key]
+        if source not in self._found:
+            self.add([source])
+        found = self._found[source]
         if isinstance(found, str):
             raise ImageError(found)
         return found

@@ -1,4 +1,4 @@
-"""An image file as the picture that a person sees."""
+"""An image source as the picture that a person sees."""
 
 import io
 import warnings
@@ -51,7 +51,7 @@ class Picture:
     name: str
     data: bytes
     size: tuple[int, int]  # Width and height once turned.
-    orientation: int
+    orientation: int  # The turn that it needs, as a key of TURNS.
     is_plain: bool  # A whole, opaque, 8-bit JPEG or PNG, which every decoder reads alike.
     is_damaged: bool = False  # Decoding sets this when the file ends early or breaks off.
 
@@ -122,13 +122,14 @@ def _turn_needed(image: Image.Image, upright: bool) -> int:
 
 
 def _is_plain(image: ImageFile.ImageFile, data: bytes) -> bool:
-    return (
-        image.format in _ENDINGS
-        and data.endswith(_ENDINGS[image.format])
-        and image.mode in ("RGB", "L")
-        and "transparency" not in image.info
-        and (image.format == "JPEG" or (bool(image.tile) and image.tile[0].args == image.mode))
-    )
+    if image.format not in _ENDINGS or not data.endswith(_ENDINGS[image.format]):
+        return False
+    if image.mode not in ("RGB", "L") or "transparency" in image.info:
+        return False
+    if image.format == "JPEG":
+        return True
+    # A PNG has eight bits a channel if it is stored in the mode that it is read in.
+    return bool(image.tile) and image.tile[0].args == image.mode
 
 
 def open_picture(source: ImageSource) -> Picture:
@@ -153,7 +154,8 @@ def open_picture(source: ImageSource) -> Picture:
 def _salvaged(picture: Picture) -> Image.Image:
     """What there is of a file that did not decode. As in a viewer, the rest is grey in a JPEG and else blank."""
     is_jpeg = picture.data.startswith(JPEG_START)
-    image = _open(picture.data + JPEG_END if is_jpeg else without_metadata(picture.data))
+    mended = picture.data + JPEG_END if is_jpeg else without_metadata(picture.data)
+    image = _open(mended)
     if is_jpeg and image.fp and image.fp.tell() >= len(picture.data):  # Opening reads up to the pixels.
         raise ValueError(_NO_PIXELS)
     try:
@@ -183,7 +185,8 @@ def _decoded(picture: Picture, least_side: int | None = None) -> Image.Image:
         decoded = _salvaged(picture)
     else:
         decoded = colour_in_eight_bits(image, lambda: _open(picture.data)) if has_deep_colour else image
-    return grey_in_eight_bits(decoded) if decoded.mode.startswith(("I", "F")) else decoded
+    is_deep_grey = decoded.mode.startswith(("I", "F"))
+    return grey_in_eight_bits(decoded) if is_deep_grey else decoded
 
 
 def verify_picture(picture: Picture) -> None:

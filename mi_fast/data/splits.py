@@ -23,7 +23,10 @@ _SPLIT_OF_WORD = {
     "test": "test",
     "testing": "test",
 }
-_WORD = re.compile(r"[A-Z]+(?![^\W\dA-Z_])|[^\W\d_][^\W\dA-Z_]*")  # Digits and a capital letter also end a word.
+_LETTER = r"[^\W\d_]"
+_SMALL_LETTER = r"[^\W\dA-Z_]"
+# A run of capitals, or a letter and the small ones after it: VQATrain2014 has the words VQA and Train.
+_WORD = re.compile(f"[A-Z]+(?!{_SMALL_LETTER})|{_LETTER}{_SMALL_LETTER}*")
 _NOT_ROWS = (MANIFEST, "dataset_info.json", "dataset_infos.json", "dataset_dict.json")
 _SIGNS_OF_RESULTS = ("run.json", "scores.json", ".progress")
 
@@ -46,8 +49,9 @@ def subfolders(folder: Path) -> list[Path]:
 def splits_named(name: str) -> list[str]:
     """The splits that the words of a name stand for."""
     words = [word.lower() for word in _WORD.findall(name)]
-    if (text_split := "_".join(words[:2])) in SPLITS and words[0] == "text":
-        return [text_split, *splits_named(" ".join(words[2:]))]
+    first_two = "_".join(words[:2])
+    if first_two in SPLITS and words[0] == "text":
+        return [first_two, *splits_named(" ".join(words[2:]))]
     return list(dict.fromkeys(_SPLIT_OF_WORD[word] for word in words if word in _SPLIT_OF_WORD))
 
 
@@ -97,7 +101,8 @@ def _in_task_folders(folders: Sequence[Path]) -> Splits:
     """Splits that lie one folder further down: in one for each task, or in Hugging Face's data/."""
     found: Splits = {}
     for outer in folders:
-        for folder in subfolders(outer) if outer.name in UPSTREAM_FOLDERS else [outer]:
+        task_folders = subfolders(outer) if outer.name in UPSTREAM_FOLDERS else [outer]
+        for folder in task_folders:
             splits, unnamed = _by_their_names(row_files(folder))
             _check_none_is_left_out(unnamed, splits)
             for split, files in splits.items():

@@ -51,10 +51,12 @@ class Table:
         with_marks = (cell for cells in self._cells_between_tabs() for cell in cells if '"' in cell)
         is_quoted = all(map(_WHOLLY_QUOTED.fullmatch, with_marks))
         for number, cells in enumerate(self._cells_between_tabs(), 1):
-            yield number, list(map(_unquoted, cells)) if is_quoted else cells
+            if is_quoted:
+                cells = [_unquoted(cell) for cell in cells]
+            yield number, cells
 
     def _split_with_quoting(self) -> Iterator[tuple[int, list[str]]]:
-        to_parse, to_inspect = tee(self._content())
+        to_parse, to_inspect = tee(self._content())  # The reader does not tell which lines made up a row.
         reader = csv.reader(to_parse, delimiter=self._delimiter, skipinitialspace=True, strict=True)
         number = 1
         try:
@@ -91,13 +93,14 @@ class Table:
 
     def _named_cells(self) -> Iterator[tuple[int, dict[str, str] | UserError]]:
         header: list[str] = []
-        for number, cells in self._split_at_tabs() if self._has_a_row_a_line else self._split_with_quoting():
+        rows = self._split_at_tabs() if self._has_a_row_a_line else self._split_with_quoting()
+        for number, cells in rows:
             filled = [column for column, cell in enumerate(cells) if cell.strip()]
             if not filled:
                 continue
             if not header:
                 header = self._header(number, cells)
-            elif not any(header[filled[-1] :]):
+            elif not any(header[filled[-1] :]):  # Its last cell lies beyond the last named column.
                 fault = f"{len(filled)} cells under {sum(map(bool, header))} column names"
                 yield number, UserError(f"{fault}; the first line names the columns, and commas need quotes")
             else:
@@ -113,10 +116,15 @@ class Table:
             return
 
     def records(self) -> Iterator[tuple[int, dict[str, Any] | UserError]]:
+        """Each row's line number, and its record or its fault. A first pass finds the types of the columns."""
         typed = typed_columns(self._sound_rows())
         for number, cells in self._named_cells():
+            if isinstance(cells, UserError):
+                yield number, cells
+                continue
             try:
-                record = cells if isinstance(cells, UserError) else read_cells(cells, typed)
+                record = read_cells(cells, typed)
             except UserError as error:
-                record = error
+                yield number, error
+                continue
             yield number, record

@@ -16,6 +16,7 @@ _LABEL_CHARS = 24
 
 
 def _digest(row: Row) -> int:
+    """A number that repeated rows share, in whatever order they list their options."""
     image = row.image.name if row.image else None
     content = repr((row.templates, image, row.fields, sorted(map(repr, row.options)), row.target))
     return int.from_bytes(hashlib.blake2b(content.encode(), digest_size=8).digest())
@@ -57,7 +58,8 @@ class TaskStatistics:
             "cut to fit": self.cut,
             "repeated": rows - len(np.unique(self.digests)),
         }
-        return ", ".join([counted(rows, "good row"), *(f"{count:,} {what}" for what, count in counts.items() if count)])
+        remarks = [f"{count:,} {what}" for what, count in counts.items() if count]
+        return ", ".join([counted(rows, "good row"), *remarks])
 
     def details(self) -> list[str]:
         rows = len(self.digests)

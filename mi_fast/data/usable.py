@@ -26,7 +26,8 @@ def encode_fully(row: Row, encoder: RowEncoder, size: Size) -> tuple[int, int]:
         for value in (*row.options, *row.references):
             if value.kind != "text":
                 encoder.answer(value, size)
-        return longest, len(encoder.target(row.target, size)) if row.target else 0
+        target_length = len(encoder.target(row.target, size)) if row.target else 0
+    return longest, target_length
 
 
 def check_ahead(rows: Iterable[Row], encoder: RowEncoder) -> None:
@@ -36,7 +37,8 @@ def check_ahead(rows: Iterable[Row], encoder: RowEncoder) -> None:
     for row in rows:
         checked += 1
         try:
-            encode_fully(row, encoder, open_picture(row.image).size if row.image else NO_PICTURE)
+            size = open_picture(row.image).size if row.image else NO_PICTURE
+            encode_fully(row, encoder, size)
         except ImageError:
             continue  # Training counts these itself, with those that fail only when they are decoded.
         except UnusableRow as error:
@@ -45,10 +47,16 @@ def check_ahead(rows: Iterable[Row], encoder: RowEncoder) -> None:
         raise UserError(f"{unusable[0]} ({len(unusable):,} of {checked:,} rows are so; `mi-fast check` lists them)")
 
 
-def _verified_size(key: ImageSource) -> Size:
-    picture = open_picture(key)
+def _verified_size(source: ImageSource) -> Size:
+    picture = open_picture(source)
     verify_picture(picture)
     return picture.size
+
+
+def _check_boxes_are_inside(row: Row, size: Size) -> None:
+    for value in (*row.fields.values(), *row.options, *row.references):
+        for box in value.boxes:
+            check_inside(box, size)
 
 
 def without_unusable(dataset: Dataset, rows: np.ndarray) -> np.ndarray:
@@ -61,9 +69,7 @@ def without_unusable(dataset: Dataset, rows: np.ndarray) -> np.ndarray:
         try:
             with located(row.place):
                 size = size_of(row.image) if row.image else NO_PICTURE
-                for value in (*row.fields.values(), *row.options, *row.references):
-                    for box in value.boxes:
-                        check_inside(box, size)
+                _check_boxes_are_inside(row, size)
             kept.append(index)
         except UnusableRow as error:
             reasons.append(str(error))

@@ -10,7 +10,14 @@ OPTIONS = "options"
 RESERVED_KEYS = frozenset(
     ("task", "id", "image", "instruction", "target", "references", "output", "metric", "box_format", "orientation")
 )
-_SLOT = re.compile(r"<(<[A-Z][A-Z0-9_]*>)>|<([A-Z][A-Z0-9_]*)>")
+_SLOT = re.compile(r"<(?P<literal><[A-Z][A-Z0-9_]*>)>|<(?P<name>[A-Z][A-Z0-9_]*)>")
+
+
+def _field_of(slot_name: str) -> str:
+    key = slot_name.lower()
+    if key in RESERVED_KEYS:
+        raise UserError(f"<{slot_name}> cannot be a slot: {key!r} is never written into a prompt")
+    return OPTIONS if slot_name == "OPTION" else key
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,14 +32,18 @@ class Template:
     def parse(source: str) -> "Template":
         if not source.strip():
             raise UserError("an instruction is empty")
-        pieces = _SLOT.split(source)
-        texts, slots = [[pieces[0]]], []
-        for escaped, name, following in zip(pieces[1::3], pieces[2::3], pieces[3::3]):
-            if escaped:
-                texts[-1] += escaped, following
-                continue
-            if name.lower() in RESERVED_KEYS:
-                raise UserError(f"<{name}> cannot be a slot: {name.lower()!r} is never written into a prompt")
-            slots.append(OPTIONS if name == "OPTION" else name.lower())
-            texts.append([following])
-        return Template(tuple(map("".join, texts)), tuple(slots))
+        texts = []
+        slots = []
+        pending = []  # The pieces of the text since the last slot.
+        position = 0
+        for found in _SLOT.finditer(source):
+            pending.append(source[position : found.start()])
+            position = found.end()
+            if found["literal"]:
+                pending.append(found["literal"])
+            else:
+                slots.append(_field_of(found["name"]))
+                texts.append("".join(pending))
+                pending = []
+        texts.append("".join(pending) + source[position:])
+        return Template(tuple(texts), tuple(slots))

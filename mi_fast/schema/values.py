@@ -8,9 +8,11 @@ from typing import Any, Literal, NamedTuple
 from mi_fast.runtime.errors import UserError, brief
 from mi_fast.schema.geometry import Box
 
+_LARGEST_NUMBER = 1e300  # JSON allows whole numbers that no float can hold.
+
 
 class ImageCodes(NamedTuple):
-    """A picture that enters the sequence as VQ-GAN codes."""
+    """A picture file inside a field or an answer. It enters the sequence as VQ-GAN codes."""
 
     path: str
 
@@ -20,6 +22,8 @@ Kind = Literal["text", "box", "boxes", "parts", "image"]
 
 
 class Value(NamedTuple):
+    """Text, a box or an image is one part. "boxes" has any number of boxes, and "parts" a mixture."""
+
     kind: Kind
     parts: tuple[Part, ...]
 
@@ -63,7 +67,7 @@ def is_box(raw: object) -> bool:
 
 
 def _finite(number: float) -> float:
-    if (isinstance(number, float) and not math.isfinite(number)) or abs(number) > 1e300:
+    if (isinstance(number, float) and not math.isfinite(number)) or abs(number) > _LARGEST_NUMBER:
         raise UserError(f"{brief(number)} is not a finite number")
     return number
 
@@ -79,37 +83,55 @@ def scalar_text(raw: object) -> str | None:
     return None
 
 
+def _parse_part(raw: Any, make_box: Callable[[Box], Box], find_image: Callable[[str], str]) -> Part | None:
+    """None for anything but text, a number, a box or {"image": path}."""
+    if is_box(raw):
+        return make_box(Box(*map(_finite, raw)))
+    if isinstance(raw, dict) and raw.keys() == {"image"} and isinstance(raw["image"], str | os.PathLike):
+        return ImageCodes(find_image(str(raw["image"])))
+    return scalar_text(raw)
+
+
+def _kind_of(part: Part) -> Kind:
+    if isinstance(part, str):
+        return "text"
+    return "box" if isinstance(part, Box) else "image"
+
+
+def _not_a_value(raw: object) -> UserError:
+    return UserError(
+        f"{brief(raw)} is not text, a number, a box, a list of texts or of boxes, "
+        '{"parts": [...]} or {"image": path}'
+    )
+
+
 def parse_value(
-    raw: object, make_box: Callable[[Box], Box] = lambda box: box, find_image: Callable[[str], str] = str
+    raw: Any, make_box: Callable[[Box], Box] = lambda box: box, find_image: Callable[[str], str] = str
 ) -> Value:
     """`make_box` converts and checks each box; `find_image` resolves each path."""
     if isinstance(raw, str):  # By far the commonest.
         return Value("text", (raw,))
+    single = _parse_part(raw, make_box, find_image)
+    if single is not None:
+        return Value(_kind_of(single), (single,))
 
-    def part_of(item: Any) -> Part | None:
-        if is_box(item):
-            return make_box(Box(*map(_finite, item)))
-        if isinstance(item, dict) and item.keys() == {"image"} and isinstance(item["image"], str | os.PathLike):
-            return ImageCodes(find_image(str(item["image"])))
-        return scalar_text(item)
+    is_mixture = isinstance(raw, dict) and raw.keys() == {"parts"}
+    items = raw["parts"] if is_mixture else raw
+    if not isinstance(items, list | tuple):
+        raise _not_a_value(raw)
+    if not is_mixture and (numbers := sum(map(_is_number, items))):
+        raise UserError(f"{brief(raw)} has {numbers} numbers, and a box is four and nothing else: [x0, y0, x1, y1]")
+    parsed = [_parse_part(item, make_box, find_image) for item in items]
+    parts = tuple(part for part in parsed if part is not None)
+    if len(parts) < len(items):
+        raise _not_a_value(raw)
 
-    if (single := part_of(raw)) is not None:
-        return Value("text" if isinstance(single, str) else "box" if isinstance(single, Box) else "image", (single,))
-    mixed = isinstance(raw, dict) and raw.keys() == {"parts"}
-    items = raw["parts"] if mixed and isinstance(raw, dict) else raw
-    if isinstance(items, list | tuple):
-        if not mixed and (numbers := sum(map(_is_number, items))):
-            raise UserError(f"{brief(raw)} has {numbers} numbers, and a box is four and nothing else: [x0, y0, x1, y1]")
-        parts = tuple(part for item in items if (part := part_of(item)) is not None)
-        if len(parts) == len(items):
-            texts = [part for part in parts if isinstance(part, str)]
-            if mixed:
-                return Value("text", ("".join(texts),)) if len(texts) == len(parts) else Value("parts", parts)
-            if all(isinstance(part, Box) for part in parts):
-                return Value("boxes", parts)
-            if len(texts) == len(parts):
-                return Value("text", (", ".join(texts),))
-    raise UserError(
-        f"{brief(raw)} is not text, a number, a box, a list of texts or of boxes, "
-        '{"parts": [...]} or {"image": path}'
-    )
+    texts = [part for part in parts if isinstance(part, str)]
+    is_all_text = len(texts) == len(parts)
+    if is_mixture:
+        return Value("text", ("".join(texts),)) if is_all_text else Value("parts", parts)
+    if all(isinstance(part, Box) for part in parts):
+        return Value("boxes", parts)
+    if is_all_text:
+        return Value("text", (", ".join(texts),))
+    raise _not_a_value(raw)

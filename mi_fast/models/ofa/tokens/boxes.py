@@ -10,6 +10,11 @@ from mi_fast.runtime.errors import UserError
 from mi_fast.schema.geometry import Box, Size
 
 
+def _repeated(size: Size, count: int) -> np.ndarray:
+    """[count, 2]: the native code takes a picture's size for each box."""
+    return np.array([size] * count, np.float64).reshape(-1, 2)
+
+
 @dataclass(frozen=True)
 class BinGrid:
     """`bins` cover `span` pixels of a picture that is resized to `image_size`."""
@@ -28,17 +33,17 @@ class BinGrid:
     @property
     def last_bin(self) -> int:
         """The bin of the picture's right and bottom edges."""
-        return self.bin([Box(0, 0, 1, 1)], (1, 1))[0][2]
-
-    def _sizes(self, count: int, size: Size) -> tuple[np.ndarray, int, int, int]:
-        return np.array([size] * count, np.float64).reshape(-1, 2), self.image_size, self.span, self.bins
+        (whole_picture,) = self.bin([Box(0, 0, 1, 1)], size=(1, 1))
+        return whole_picture[2]
 
     def bin(self, boxes_px: Sequence[Box], size: Size) -> list[list[int]]:
         boxes = np.array(boxes_px, np.float64).reshape(-1, 4)
-        return _native.bin_boxes(boxes, *self._sizes(len(boxes), size)).tolist()
+        sizes = _repeated(size, len(boxes))
+        return _native.bin_boxes(boxes, sizes, self.image_size, self.span, self.bins).tolist()
 
     def unbin(self, bins: Sequence[int], size: Size) -> list[Box]:
         """Four bins a box."""
         box_bins = np.array(bins, np.int32).reshape(-1, 4)
-        boxes = _native.unbin_boxes(box_bins, *self._sizes(len(box_bins), size))
+        sizes = _repeated(size, len(box_bins))
+        boxes = _native.unbin_boxes(box_bins, sizes, self.image_size, self.span, self.bins)
         return [Box(*box) for box in boxes.round(2).tolist()]

@@ -1,4 +1,4 @@
-"""Instances to token ids, and generated ids back to values."""
+"""Prompts and answers to token ids, and generated ids back to values."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -18,11 +18,22 @@ MAX_TEXT_TOKENS = 1024  # The length of OFA's position tables.
 _NEVER_CUT = ("definition",)  # A Natural Instructions task's definition is its instruction.
 # No token is longer than 256 characters, so text past these bounds could never fit, and is not tokenized.
 _FIELD_CHARS = 256 * MAX_TEXT_TOKENS
-_FAR_TOO_MANY_CHARS, _FAR_TOO_MANY_TOKENS = 2 * _FIELD_CHARS, 16 * MAX_TEXT_TOKENS
-_SHORT_CHARS = 64
+_FAR_TOO_MANY_CHARS = 2 * _FIELD_CHARS
+_FAR_TOO_MANY_TOKENS = 16 * MAX_TEXT_TOKENS
+_SHORT_CHARS = 64  # The ids of text up to this length are remembered.
+_REMEMBERED_TEXTS = 1 << 15
 _MAX_TOKENS_PER_CHAR = 4  # A character has at most four bytes, and a token holds at least one.
 
 Pieces = list[Part | None]  # None ends a run of text, so that BPE merges nothing across it.
+
+
+def _with_bars_apart(text: str) -> Pieces:
+    """Makes each | a token of its own, so that an option cannot spell the separator of options."""
+    first, *others = text.split("|")
+    pieces: Pieces = [first]
+    for other in others:
+        pieces += [None, "|", None, other]
+    return pieces
 
 
 def _option_pieces(options: Sequence[Value]) -> Pieces:
@@ -31,11 +42,8 @@ def _option_pieces(options: Sequence[Value]) -> Pieces:
         if index:
             pieces.append("||||")
         for part in option.parts:
-            if isinstance(part, str) and "|" in part:  # One token a bar, so that an option cannot spell the separator.
-                first, *others = part.split("|")
-                pieces.append(first)
-                for text in others:
-                    pieces += None, "|", None, text
+            if isinstance(part, str) and "|" in part:
+                pieces += _with_bars_apart(part)
             else:
                 pieces.append(part)
     return pieces
@@ -52,14 +60,46 @@ def prompt_pieces(template: Template, fields: Mapping[str, Value], options: Sequ
 def text_runs(pieces: Iterable[Part | None]) -> list[Part]:
     """Joins neighbouring text after a leading space. A box or image takes the place of the space before it."""
     runs: list[Part] = []
-    texts = [" "]
+    texts = [" "]  # Those of the run that is being collected.
     for piece in pieces:
         if isinstance(piece, str):
             texts.append(piece)
+            continue
+        text = "".join(texts)
+        texts = []
+        if piece is None:
+            runs.append(text)
         else:
-            runs += ("".join(texts),) if piece is None else ("".join(texts).removesuffix(" "), piece)
-            texts = []
-    return [run for run in (*runs, "".join(texts)) if run] if runs or texts != [" "] else []
+            runs += [text.removesuffix(" "), piece]
+    if not runs and texts == [" "]:  # There were no pieces, so there is no leading space either.
+        return []
+    runs.append("".join(texts))
+    return [run for run in runs if run]
+
+
+def _cuttable_texts(template: Template, fields: Mapping[str, Value]) -> dict[str, str]:
+    """The text fields of a prompt that may lose their end."""
+    texts = {}
+    for name in template.slots:
+        if name not in fields or name in _NEVER_CUT or fields[name].kind != "text":
+            continue
+        text = fields[name].parts[0]
+        if isinstance(text, str):
+            texts[name] = text[:_FIELD_CHARS]
+    return texts
+
+
+def _as_value(parts: list[Part]) -> Value:
+    """Decoded parts, without the space that `text_runs` puts first."""
+    texts = [part for part in parts if isinstance(part, str)]
+    if len(texts) == len(parts):
+        return Value("text", ("".join(texts).removeprefix(" "),))
+    if not texts:
+        return Value("box" if len(parts) == 1 else "boxes", tuple(parts))
+    first, *others = parts
+    if isinstance(first, str):
+        first = first.removeprefix(" ")
+    return Value("parts", (first, *others))
 
 
 class Codec:
@@ -72,10 +112,14 @@ class Codec:
         image_codes: Callable[[str], np.ndarray] | None = None,
         max_prompt_tokens: int = MAX_TEXT_TOKENS,
     ) -> None:
-        self.vocabulary, self.grid, self.image_codes = vocabulary, grid, image_codes
+        self.vocabulary = vocabulary
+        self.grid = grid
+        self.image_codes = image_codes
         self.max_prompt_tokens = max_prompt_tokens
         self.cuts: Counter[str] = Counter()
-        self._encode_short = lru_cache(1 << 15)(vocabulary.encode)  # Answers and options recur from row to row.
+        self._encode_short = lru_cache(_REMEMBERED_TEXTS)(
+            vocabulary.encode
+        )  # Answers and options recur from row to row.
 
     def _encode(self, pieces: Iterable[Part | None], size: Size) -> list[int]:
         runs = text_runs(pieces)
@@ -106,15 +150,12 @@ class Codec:
     ) -> list[int]:
         """A prompt that is too long loses the end of its longest text fields."""
         limit = self.max_prompt_tokens
-        texts = {
-            name: text[:_FIELD_CHARS]
-            for name in template.slots
-            if name in fields and name not in _NEVER_CUT and fields[name].kind == "text"
-            if isinstance(text := fields[name].parts[0], str)
-        }
+        texts = _cuttable_texts(template, fields)
         was_cut = False
         while True:
-            shown = {**fields, **{name: Value("text", (text,)) for name, text in texts.items()}}
+            shown = dict(fields)
+            for name, text in texts.items():
+                shown[name] = Value("text", (text,))
             ids = [BOS, *self._encode(prompt_pieces(template, shown, options), size), EOS]
             if len(ids) <= limit:
                 self.cuts["prompts"] += was_cut
@@ -124,22 +165,28 @@ class Codec:
                     f"the instruction, options and boxes alone are too long: a prompt holds {limit:,} tokens; "
                     "options can be ranked without being shown, by leaving <OPTION> out of the instruction"
                 )
-            texts, was_cut = self._shortened(texts, template, len(ids) - limit), True
+            texts = self._shortened(texts, template, excess=len(ids) - limit)
+            was_cut = True
 
     def _shortened(self, texts: dict[str, str], template: Template, excess: int) -> dict[str, str]:
         """Cuts to the greatest common length that removes `excess` tokens, so short fields stay whole."""
         starts = {name: self.vocabulary.token_starts(" " + text) if text else [] for name, text in texts.items()}
+        # A field that fills two slots counts twice.
         lengths = [len(starts[slot]) for slot in template.slots if slot in starts]
         kept = min(max(lengths) - 1, self.max_prompt_tokens)
         while kept and sum(max(length - kept, 0) for length in lengths) < excess:
             kept -= 1
-        return {
-            name: text[: max(starts[name][kept] - 1, 0)] if len(starts[name]) > kept else text
-            for name, text in texts.items()
-        }
+
+        shortened = dict(texts)
+        for name, text in texts.items():
+            if len(starts[name]) > kept:
+                end = starts[name][kept] - 1  # The starts count the leading space.
+                shortened[name] = text[: max(end, 0)]
+        return shortened
 
     def answer(self, value: Value, size: Size) -> list[int]:
-        return [*self._encode((part for part in value.parts if part != ""), size), EOS]
+        parts = [part for part in value.parts if part != ""]  # An empty answer is </s> alone, with no leading space.
+        return [*self._encode(parts, size), EOS]
 
     def option(self, value: Value, size: Size) -> list[int]:
         ids = self.answer(value, size)
@@ -163,24 +210,23 @@ class Codec:
     def decode(self, ids: Sequence[int], size: Size | None) -> Value:
         """Bins become boxes in fours. Other bins, and all of them without a picture, stay visible as `<bin_N>`."""
         vocabulary = self.vocabulary
+        without_specials = [token for token in ids if token > UNK]
         parts: list[Part] = []
-        ranges = groupby(
-            (i for i in ids if i > UNK), lambda i: (i >= vocabulary.first_code) + (i >= vocabulary.first_bin)
-        )
-        for which, group in ranges:
+        for kind, group in groupby(without_specials, vocabulary.kind_of):
             run = list(group)
-            if which == 0:
+            if kind == "text":
                 parts.append(vocabulary.decode(run))
-            elif which == 1:
-                parts += (f" <code_{code}>" for code in vocabulary.codes_of(run))
+            elif kind == "code":
+                parts += [f" <code_{code}>" for code in vocabulary.codes_of(run)]
             else:
-                bins = [i - vocabulary.first_bin for i in run]
-                whole = len(bins) // 4 * 4 if size else 0
-                parts += self.grid.unbin(bins[:whole], size) if size else ()
-                parts += (f" <bin_{index}>" for index in bins[whole:])
-        texts = [part for part in parts if isinstance(part, str)]
-        if len(texts) == len(parts):
-            return Value("text", ("".join(texts).removeprefix(" "),))
-        if isinstance(parts[0], str):
-            parts[0] = parts[0].removeprefix(" ")
-        return Value("parts" if texts else "box" if len(parts) == 1 else "boxes", tuple(parts))
+                parts += self._decode_bins(run, size)
+        return _as_value(parts)
+
+    def _decode_bins(self, ids: Sequence[int], size: Size | None) -> list[Part]:
+        bins = [token - self.vocabulary.first_bin for token in ids]
+        boxes = []
+        if size:
+            in_whole_boxes = len(bins) - len(bins) % 4
+            boxes = self.grid.unbin(bins[:in_whole_boxes], size)
+            bins = bins[in_whole_boxes:]
+        return [*boxes, *(f" <bin_{index}>" for index in bins)]

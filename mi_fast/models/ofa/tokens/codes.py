@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
@@ -23,25 +24,30 @@ from mi_fast.schema.rows import Record
 
 _REMEMBERED_FILES = 1 << 14
 _MAX_GRID = 256
+_MID_GREY = 127.5  # The VQ-GAN sees 0 to 255 as -1 to 1.
 
 
 class ImageCoder:
     """Pictures are resized to give `grid` x `grid` codes."""
 
     def __init__(self, vqgan: VQGAN, grid: int, device: torch.device) -> None:
-        self.vqgan, self.grid, self.device = vqgan.to(device), grid, device
+        self.vqgan = vqgan.to(device)
+        self.grid = grid
+        self.device = device
         self.encode = lru_cache(_REMEMBERED_FILES)(self._encode)
 
     def _encode(self, path: str) -> np.ndarray:
         # One file at a time and in fp32, so that a picture's codes never depend on the others in a batch.
-        pixels = torch.tensor(
-            square_pixels(open_picture(ImageFile(path)), self.grid * self.vqgan.code_px), device=self.device
-        )
-        return self.vqgan.encode(pixels.permute(2, 0, 1)[None] / 127.5 - 1).flatten().cpu().numpy()
+        picture = open_picture(ImageFile(path))
+        pixels = torch.tensor(square_pixels(picture, side=self.grid * self.vqgan.code_px), device=self.device)
+        images = pixels.permute(2, 0, 1)[None] / _MID_GREY - 1
+        return self.vqgan.encode(images).flatten().cpu().numpy()
 
     def draw(self, codes: np.ndarray) -> Image.Image:
-        image = self.vqgan.decode(torch.tensor(codes, device=self.device).view(1, self.grid, self.grid))[0]
-        return Image.fromarray(((image.clamp(-1, 1) + 1) * 127.5).round().byte().permute(1, 2, 0).cpu().numpy())
+        grid = torch.tensor(codes, device=self.device).view(1, self.grid, self.grid)
+        image = self.vqgan.decode(grid)[0].clamp(-1, 1)
+        pixels = ((image + 1) * _MID_GREY).round().byte()
+        return Image.fromarray(pixels.permute(1, 2, 0).cpu().numpy())
 
 
 def encode_files(checkpoint: Path, images: Sequence[Path], output: Path, size: int, *, overwrite: bool) -> None:
@@ -55,7 +61,8 @@ def encode_files(checkpoint: Path, images: Sequence[Path], output: Path, size: i
     def lines() -> Iterator[bytes]:
         with progress("Encoding", len(images)) as advance:
             for index, image in enumerate(map(str, images)):
-                line = json.dumps({"image": image, "codes": coder.encode(image).reshape(coder.grid, -1).tolist()})
+                grid = coder.encode(image).reshape(coder.grid, -1)
+                line = json.dumps({"image": image, "codes": grid.tolist()})
                 results.check(index, line.encode())
                 yield f"{line}\n".encode()
                 advance()
@@ -63,17 +70,19 @@ def encode_files(checkpoint: Path, images: Sequence[Path], output: Path, size: i
     write_lines(output, lines())
 
 
+def _is_grid(codes: np.ndarray, code_count: int) -> bool:
+    if codes.ndim != 2 or codes.dtype.kind != "i":
+        return False
+    rows, columns = codes.shape
+    return rows == columns <= _MAX_GRID and 0 <= codes.min() <= codes.max() < code_count
+
+
 def _grid_of(record: Record, code_count: int) -> np.ndarray:
-    try:
-        grid = np.array(record.get("codes"))
-    except ValueError:
-        grid = np.array(None)
-    is_square = grid.ndim == 2 and grid.dtype.kind == "i" and grid.shape[0] == grid.shape[1] <= _MAX_GRID
-    if not is_square or not 0 <= grid.min() <= grid.max() < code_count:
-        raise UserError(
-            f"codes is a square list of lists of whole numbers below {code_count}, at most {_MAX_GRID} a side"
-        )
-    return grid
+    with suppress(ValueError):  # Raised for lists of unequal length.
+        codes = np.array(record.get("codes"))
+        if _is_grid(codes, code_count):
+            return codes
+    raise UserError(f"codes is a square list of lists of whole numbers below {code_count}, at most {_MAX_GRID} a side")
 
 
 def decode_file(checkpoint: Path, codes: Path, output: Path, *, overwrite: bool) -> None:
@@ -82,4 +91,5 @@ def decode_file(checkpoint: Path, codes: Path, output: Path, *, overwrite: bool)
     for number, record in records(codes):
         with located(f"{codes}:{number}"):
             grid = _grid_of(record, vqgan.codes)
-        write_drawing(ImageCoder(vqgan, len(grid), local_device()).draw(grid), output / f"{number}.png", guard)
+        coder = ImageCoder(vqgan, len(grid), local_device())
+        write_drawing(coder.draw(grid), output / f"{number}.png", guard)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
@@ -25,29 +26,32 @@ def _byte_level(model: models.Model) -> Tokenizer:
 
 
 class Vocabulary:
+    """`codes` and `bins` are how many of each follow the text's tokens."""
+
     def __init__(self, bpe: models.Model, codes: int, bins: int) -> None:
         self._tokenizer = _byte_level(bpe)
-        self.codes, self.bins = codes, bins
+        self.codes = codes
+        self.bins = bins
         self.first_code = self._tokenizer.get_vocab_size()
         self.first_bin = self.first_code + codes
         self.size = self.first_bin + bins
 
     @classmethod
     def read(cls, folder: Path, codes: int, bins: int) -> "Vocabulary":
-        paths = [folder / name for name in TOKENIZER_FILES]
-        for path in paths:
+        vocab_path, merges_path = (folder / name for name in TOKENIZER_FILES)
+        for path in (vocab_path, merges_path):
             if not path.is_file():
                 raise UserError(f"{path}: no such file; a tokenizer is {' and '.join(TOKENIZER_FILES)}")
         try:
-            ids, merges = models.BPE.read_file(*map(str, paths))
+            ids, merges = models.BPE.read_file(str(vocab_path), str(merges_path))
             ids = {token: index for token, index in ids.items() if not _NOT_TEXT.fullmatch(token)}
             bpe = models.BPE(ids, merges)
         except Exception as error:  # The library raises nothing narrower.
             raise UserError(f"{folder}: cannot read {' and '.join(TOKENIZER_FILES)}: {error}") from None
         if [ids.get(token) for token in _SPECIALS] != [BOS, PAD, EOS, UNK]:
-            raise UserError(f"{paths[0]}: ids 0 to 3 must be {', '.join(_SPECIALS)}, as in facebook/bart-base")
+            raise UserError(f"{vocab_path}: ids 0 to 3 must be {', '.join(_SPECIALS)}, as in facebook/bart-base")
         if not ids.keys() >= set(pre_tokenizers.ByteLevel.alphabet()):
-            raise UserError(f"{paths[0]}: not a byte-level vocabulary, so some characters would be lost")
+            raise UserError(f"{vocab_path}: not a byte-level vocabulary, so some characters would be lost")
         return cls(bpe, codes, bins)
 
     @classmethod
@@ -65,9 +69,14 @@ class Vocabulary:
     def write(self, folder: Path) -> None:
         self._tokenizer.model.save(str(folder))
 
+    def kind_of(self, token: int) -> Literal["text", "code", "bin"]:
+        if token < self.first_code:
+            return "text"
+        return "code" if token < self.first_bin else "bin"
+
     def encode(self, text: str) -> list[int]:
         try:
-            return self._tokenizer.encode_batch_fast([text])[0].ids  # It skips the offsets.
+            return self._tokenizer.encode_batch_fast([text])[0].ids  # Faster than `encode`, which finds offsets too.
         except (TypeError, UnicodeError):  # The library's answer to half a character, as from a Latin-1 shell.
             raise UserError(f"{brief(text)} is not valid Unicode") from None
 

@@ -16,7 +16,7 @@ class Shape(BaseModel):
     attn_resolutions: list[int]
 
     def attends(self, level: int) -> bool:
-        return self.resolution >> level in self.attn_resolutions
+        return (self.resolution >> level) in self.attn_resolutions
 
 
 def _norm(channels: int) -> nn.GroupNorm:
@@ -30,24 +30,33 @@ def _conv(inputs: int, outputs: int) -> nn.Conv2d:
 class Residual(nn.Module):
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
-        self.norm1, self.conv1 = _norm(inputs), _conv(inputs, outputs)
-        self.norm2, self.conv2 = _norm(outputs), _conv(outputs, outputs)
+        self.norm1 = _norm(inputs)
+        self.conv1 = _conv(inputs, outputs)
+        self.norm2 = _norm(outputs)
+        self.conv2 = _conv(outputs, outputs)
         self.nin_shortcut = nn.Conv2d(inputs, outputs, 1) if inputs != outputs else nn.Identity()
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.nin_shortcut(x) + self.conv2(F.silu(self.norm2(self.conv1(F.silu(self.norm1(x))))))
+        hidden = self.conv1(F.silu(self.norm1(x)))
+        hidden = self.conv2(F.silu(self.norm2(hidden)))
+        return self.nin_shortcut(x) + hidden
 
 
 class PixelAttention(nn.Module):
     def __init__(self, channels: int) -> None:
         super().__init__()
         self.norm = _norm(channels)
-        self.q, self.k, self.v, self.proj_out = (nn.Conv2d(channels, channels, 1) for _ in range(4))
+        self.q = nn.Conv2d(channels, channels, 1)
+        self.k = nn.Conv2d(channels, channels, 1)
+        self.v = nn.Conv2d(channels, channels, 1)
+        self.proj_out = nn.Conv2d(channels, channels, 1)
 
     def forward(self, x: Tensor) -> Tensor:
         normed = self.norm(x)
+        # Each is [images, one head, pixels, channels].
         q, k, v = (conv(normed).flatten(2).mT[:, None] for conv in (self.q, self.k, self.v))
-        return x + self.proj_out(F.scaled_dot_product_attention(q, k, v).mT.reshape(x.shape))
+        attended = F.scaled_dot_product_attention(q, k, v)
+        return x + self.proj_out(attended.mT.reshape(x.shape))
 
 
 class Resample(nn.Module):
@@ -57,7 +66,9 @@ class Resample(nn.Module):
         self.conv = _conv(channels, channels) if up else nn.Conv2d(channels, channels, 3, stride=2)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.conv(F.interpolate(x, scale_factor=2.0) if self.up else F.pad(x, (0, 1, 0, 1)))
+        if self.up:
+            return self.conv(F.interpolate(x, scale_factor=2.0))
+        return self.conv(F.pad(x, (0, 1, 0, 1)))  # At the right and the bottom only, as the weights were trained.
 
 
 class Level(nn.Module):
@@ -76,22 +87,27 @@ class Level(nn.Module):
 
 def _middle(channels: int) -> nn.Sequential:
     middle = nn.Sequential()
-    middle.block_1, middle.attn_1 = Residual(channels, channels), PixelAttention(channels)
+    middle.block_1 = Residual(channels, channels)
+    middle.attn_1 = PixelAttention(channels)
     middle.block_2 = Residual(channels, channels)
     return middle
 
 
 def encoder(shape: Shape) -> nn.Sequential:
     widths = [shape.ch * factor for factor in shape.ch_mult]
-    levels = [
-        Level(inputs, width, shape.num_res_blocks, shape.attends(index))
-        for index, (inputs, width) in enumerate(zip([shape.ch, *widths], widths))
-    ]
+    levels = []
+    inputs = shape.ch
+    for index, width in enumerate(widths):
+        levels.append(Level(inputs, width, blocks=shape.num_res_blocks, attends=shape.attends(index)))
+        inputs = width
     for level, width in zip(levels[:-1], widths):
         level.downsample = Resample(width, up=False)
     stack = nn.Sequential()
-    stack.conv_in, stack.down, stack.mid = _conv(3, shape.ch), nn.Sequential(*levels), _middle(widths[-1])
-    stack.norm_out, stack.activation = _norm(widths[-1]), nn.SiLU()
+    stack.conv_in = _conv(3, shape.ch)
+    stack.down = nn.Sequential(*levels)
+    stack.mid = _middle(widths[-1])
+    stack.norm_out = _norm(widths[-1])
+    stack.activation = nn.SiLU()
     stack.conv_out = _conv(widths[-1], shape.z_channels)
     return stack
 
@@ -99,12 +115,19 @@ def encoder(shape: Shape) -> nn.Sequential:
 def decoder(shape: Shape) -> nn.Sequential:
     widths = [shape.ch * factor for factor in shape.ch_mult]
     up = nn.Sequential()
-    for index, inputs in reversed(list(enumerate([*widths[1:], widths[-1]]))):
-        level = Level(inputs, widths[index], shape.num_res_blocks + 1, shape.attends(index))
-        if index:
-            level.upsample = Resample(widths[index], up=True)
+    inputs = widths[-1]
+    for index in reversed(range(len(widths))):  # The levels keep the encoder's numbers, and run from the last.
+        width = widths[index]
+        level = Level(inputs, width, blocks=shape.num_res_blocks + 1, attends=shape.attends(index))
+        if index > 0:
+            level.upsample = Resample(width, up=True)
         up.add_module(str(index), level)
+        inputs = width
     stack = nn.Sequential()
-    stack.conv_in, stack.mid, stack.up = _conv(shape.z_channels, widths[-1]), _middle(widths[-1]), up
-    stack.norm_out, stack.activation, stack.conv_out = _norm(widths[0]), nn.SiLU(), _conv(widths[0], 3)
+    stack.conv_in = _conv(shape.z_channels, widths[-1])
+    stack.mid = _middle(widths[-1])
+    stack.up = up
+    stack.norm_out = _norm(widths[0])
+    stack.activation = nn.SiLU()
+    stack.conv_out = _conv(widths[0], 3)
     return stack
