@@ -5,7 +5,6 @@ import sys
 import textwrap
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from mi_fast.data.dataset import Dataset, open_dataset
@@ -25,14 +24,6 @@ from mi_fast.schema.tasks import BuiltIns
 
 _ROWS_AT_ONCE = 256
 _MAX_COLUMNS = 120
-
-
-@dataclass(frozen=True)
-class ModelFacts:  # OLD
-    vocabulary: object
-    instructions: object
-    task_names: bool
-    codes_per_picture: int
 
 
 from mi_fast.models.ofa.tokens.row_texts import row_texts  # noqa: E402, F401 OLD
@@ -138,18 +129,13 @@ def check_data(
     splits: Mapping[str, Sequence[Path]],
     *,
     built_ins: BuiltIns,
+    rules: ModelRules,
     instructions: Path | None = None,
     image_root: Path | None = None,
-    rules: ModelRules | None = None,
-    model: ModelFacts | None = None,
     needs_target: bool = True,
     lists_all: bool = False,
 ) -> None:
     """Describes each task, then prints each kind of fault once, or with `lists_all` each fault. Raises if any."""
-    if rules is None:  # OLD
-        from mi_fast.models.ofa.tokens.row_rules import row_rules
-
-        rules = row_rules(None)
     faults = Repeats()
 
     def report(error: UserError) -> None:

@@ -43,7 +43,7 @@ class PictureSurvey(AbstractContextManager):
         return picture.size
 
     def add(self, sources: Iterable[ImageSource]) -> None:
-        new = [source for source in dict.fromsources(sources) if source not in self._found]
+        new = [source for source in dict.fromkeys(sources) if source not in self._found]
         self._found.update(zip(new, self._threads.map(self._size_or_fault, new)))
 
     def size(self, source: ImageSource) -> Size:
