@@ -26,9 +26,6 @@ _ROWS_AT_ONCE = 256
 _MAX_COLUMNS = 120
 
 
-from mi_fast.models.ofa.tokens.row_texts import row_texts  # noqa: E402, F401 OLD
-
-
 def _check_can_be_answered(row: Row, split: str, encoder: RowEncoder, size: Size) -> None:
     """What `evaluate`, `predict` and validation refuse beyond what training does."""
     for option in row.options:
