@@ -5,7 +5,6 @@ from collections.abc import Callable
 
 import torch
 
-from mi_fast.models.ofa.training.start import train_vocabulary as train_vocabulary
 from mi_fast.models.trainee import Placement, Trainee
 from mi_fast.runtime.console import say
 from mi_fast.runtime.errors import UserError, counted

@@ -19,15 +19,16 @@ def routed(monkeypatch):
 
 
 def test_a_handler_on_the_root_logger_changes_nothing(capsys, caplog):
+    caplog.set_level(logging.INFO)
     console.say("100% done")
     assert capsys.readouterr().err == "100% done\n"
     assert caplog.records == []
 
 
-def test_a_handler_takes_the_place_of_standard_error(routed, capsys, caplog):
+def test_a_handler_takes_the_place_of_standard_error(routed, capsys):
+    LOGGER.handlers[0].setFormatter(logging.Formatter("%(name)s %(levelname)s %(message)s"))
     console.say("100% \x1b[31mdone")
-    assert routed.getvalue() == "100% \\x1b[31mdone\n"
-    assert [(record.name, record.levelname) for record in caplog.records] == [("mi_fast", "INFO")]
+    assert routed.getvalue() == "mi_fast INFO 100% \\x1b[31mdone\n"
     assert capsys.readouterr().err == ""
 
 
