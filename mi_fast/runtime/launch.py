@@ -3,7 +3,7 @@
 torch's launcher can start the ranks too, as it does for several nodes. `--gpus` does not use it, because:
 
 - It ends with a traceback and status 1 after a signal or a failure, in place of the rank's one line and status.
-- It passes on only the first signal, so a second Ctrl-C would not reach a rank that is saving.
+- It does not pass on a second Ctrl-C, which is how a user ends a rank that is saving.
 - It kills the ranks a fixed time after a signal, 30 seconds by default, even in the middle of that save.
 """
 
