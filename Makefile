@@ -3,7 +3,7 @@ EXTRAS ?= dev,dali
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: setup demo test lint test-gpu wheel check-wheel asan clean
+.PHONY: setup demo test lint test-lowest test-gpu wheel check-wheel asan clean
 
 setup: $(READY)
 
@@ -23,6 +23,9 @@ lint: $(READY)
 
 test: lint check-wheel
 	OMP_NUM_THREADS=1 $(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4 --dist loadfile
+
+test-lowest: $(READY)
+	$(BIN)/python -m tests.lowest
 
 test-gpu: $(READY)
 	$(BIN)/pytest --quiet -m gpu
