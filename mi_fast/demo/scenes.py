@@ -1,12 +1,8 @@
-"""Seeded scenes of coloured shapes, and their pictures."""
+"""Seeded scenes of coloured shapes, each in a cell of a square grid."""
 
 from collections.abc import Iterator
-from functools import cache
 from random import Random
 from typing import NamedTuple
-
-import numpy as np
-from PIL import Image, ImageDraw
 
 from mi_fast.schema.geometry import Box
 
@@ -21,13 +17,12 @@ COLORS = {
 }
 SHAPES = ("square", "triangle", "ring", "cross")
 THINGS_PER_SCENE = (1, 2, 3)  # A lone thing can be learnt before the model knows how to pick one out.
-
 # The ResNet centres a patch on every 16th pixel, so a thing in one of these cells falls to one patch.
-_CELL_CENTRES_PX = (16, 32, 48)
-_THING_PX = 12
-_STROKE_PX = 2
-_DIMMEST = 85
-_TINT_PER_CELL = 75
+CELL_CENTRES_PX = (16, 32, 48)
+THING_PX = 12
+
+_CELLS_ACROSS = len(CELL_CENTRES_PX)
+_DIMMEST_PERCENT = 85
 
 
 class Thing(NamedTuple):
@@ -39,7 +34,9 @@ class Thing(NamedTuple):
 
     @property
     def box(self) -> Box:
-        x, y, half = _CELL_CENTRES_PX[self.column], _CELL_CENTRES_PX[self.row], _THING_PX // 2
+        x = CELL_CENTRES_PX[self.column]
+        y = CELL_CENTRES_PX[self.row]
+        half = THING_PX // 2
         return Box(x - half, y - half, x + half, y + half)
 
     @property
@@ -55,49 +52,24 @@ class Scene(NamedTuple):
 
 
 def _random_things(rng: Random) -> tuple[Thing, ...]:
-    count, across = rng.choice(THINGS_PER_SCENE), len(_CELL_CENTRES_PX)
-    cells = [divmod(cell, across) for cell in sorted(rng.sample(range(across**2), count))]
-    looks = zip(rng.sample(list(COLORS), count), rng.sample(SHAPES, count))
-    return tuple(Thing(*look, *cell, rng.randint(_DIMMEST, 100)) for look, cell in zip(looks, cells))
+    count = rng.choice(THINGS_PER_SCENE)
+    cells = sorted(rng.sample(range(_CELLS_ACROSS**2), count))
+    colors = rng.sample(list(COLORS), count)
+    shapes = rng.sample(SHAPES, count)
+    things = []
+    for cell, color, shape in zip(cells, colors, shapes):
+        row, column = divmod(cell, _CELLS_ACROSS)
+        brightness = rng.randint(_DIMMEST_PERCENT, 100)
+        things.append(Thing(color=color, shape=shape, row=row, column=column, brightness=brightness))
+    return tuple(things)
 
 
 def distinct_scenes() -> Iterator[Scene]:
     """No scene comes twice, so that no picture that is scored has been trained on under another name."""
-    rng, seen = Random(0), set()
+    rng = Random(0)
+    seen = set()
     while True:
-        if (things := _random_things(rng)) not in seen:
+        things = _random_things(rng)
+        if things not in seen:
             seen.add(things)
-            yield Scene(len(seen), things)
-
-
-@cache
-def _backdrop() -> Image.Image:
-    """A cell's tint tells its patch where it is. OFA's position embeddings do not: they only bias attention."""
-    nearest_cell = np.abs(np.arange(SIDE_PX)[:, None] + 0.5 - _CELL_CENTRES_PX).argmin(1)
-    red, blue = np.meshgrid(nearest_cell * _TINT_PER_CELL, nearest_cell * _TINT_PER_CELL)
-    return Image.fromarray(np.stack([red, np.zeros_like(red), blue], -1).astype(np.uint8))
-
-
-def _draw_thing(pen: ImageDraw.ImageDraw, thing: Thing) -> None:
-    color = tuple(level * thing.brightness // 100 for level in COLORS[thing.color])
-    left, top, right, bottom = thing.box
-    right, bottom = right - 1, bottom - 1  # Pillow includes the far edges.
-    inset = (_THING_PX - _STROKE_PX) // 2
-    match thing.shape:
-        case "square":
-            pen.rectangle((left, top, right, bottom), color)
-        case "triangle":
-            pen.polygon([(left, bottom), (left + inset, top), (right - inset, top), (right, bottom)], color)
-        case "ring":
-            pen.ellipse((left, top, right, bottom), outline=color, width=_STROKE_PX)
-        case "cross":
-            pen.rectangle((left, top + inset, right, bottom - inset), color)
-            pen.rectangle((left + inset, top, right - inset, bottom), color)
-
-
-def draw_scene(scene: Scene) -> Image.Image:
-    picture = _backdrop().copy()
-    pen = ImageDraw.Draw(picture)
-    for thing in scene.things:
-        _draw_thing(pen, thing)
-    return picture
+            yield Scene(id=len(seen), things=things)

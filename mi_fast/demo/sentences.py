@@ -7,7 +7,9 @@ from typing import NamedTuple
 from mi_fast.demo.scenes import COLORS, SHAPES, Scene, Thing
 
 _NUMBERS = ("zero", "one", "two", "three")
-_ROWS, _COLUMNS = ("top", "middle", "bottom"), ("left", "center", "right")
+_ROWS = ("top", "middle", "bottom")
+_COLUMNS = ("left", "center", "right")
+_MENTIONS = ("{color} one", "{shape}", "{color} {shape}")  # The forms in which a sentence names a thing.
 _OPPOSITES = {"left of": "right of", "right of": "left of", "above": "below", "below": "above"}
 
 
@@ -21,20 +23,18 @@ class Claim(NamedTuple):
     holds: bool
 
 
-def _mentions(color: str, shape: str) -> tuple[str, str, str]:
-    return f"{color} one", shape, f"{color} {shape}"
-
-
 def _mention(thing: Thing, rng: Random) -> str:
-    return rng.choice(_mentions(thing.color, thing.shape))
+    return rng.choice(_MENTIONS).format(color=thing.color, shape=thing.shape)
 
 
 def _maybe_present(scene: Scene, rng: Random) -> Claim:
-    """A fair coin makes the mention present or absent, whatever its form, so that the words do not tell which."""
-    form, holds = rng.randrange(3), rng.random() < 0.5
-    present = {_mentions(thing.color, thing.shape)[form] for thing in scene.things}
-    every = (_mentions(color, shape)[form] for color in COLORS for shape in SHAPES)
-    return Claim(rng.choice([mention for mention in every if (mention in present) == holds]), holds)
+    """A mention, and whether the scene has such a thing. A fair coin decides, so that the words do not tell which."""
+    form = rng.choice(_MENTIONS)
+    holds = rng.random() < 0.5
+    present = {form.format(color=thing.color, shape=thing.shape) for thing in scene.things}
+    possible = [form.format(color=color, shape=shape) for color in COLORS for shape in SHAPES]
+    fitting = [mention for mention in possible if (mention in present) == holds]
+    return Claim(text=rng.choice(fitting), holds=holds)
 
 
 def caption(things: Sequence[Thing]) -> str:
@@ -64,7 +64,8 @@ def presence_question(scene: Scene, rng: Random) -> Exchange:
 
 def relation(subject: Thing, other: Thing) -> str:
     """Along the axis on which they are further apart."""
-    down, across = subject.row - other.row, subject.column - other.column
+    down = subject.row - other.row
+    across = subject.column - other.column
     if abs(across) > abs(down):
         return "right of" if across > 0 else "left of"
     return "below" if down > 0 else "above"
@@ -76,7 +77,8 @@ def pointing_question(thing: Thing, rng: Random) -> str:
 
 def chat_question(thing: Thing, rng: Random) -> Exchange:
     of_color = Exchange(f"This {thing.shape} has what color?", thing.color)
-    return rng.choice((of_color, Exchange(f"This {thing.color} thing has what shape?", thing.shape)))
+    of_shape = Exchange(f"This {thing.color} thing has what shape?", thing.shape)
+    return rng.choice((of_color, of_shape))
 
 
 def existence_claim(scene: Scene, rng: Random) -> Claim:
@@ -86,6 +88,7 @@ def existence_claim(scene: Scene, rng: Random) -> Claim:
 
 def spatial_claim(scene: Scene, rng: Random) -> Claim:
     subject, other = rng.sample(scene.things, 2)
-    holds, true_relation = rng.random() < 0.5, relation(subject, other)
+    holds = rng.random() < 0.5
+    true_relation = relation(subject, other)
     stated = true_relation if holds else _OPPOSITES[true_relation]
     return Claim(f"The {subject.name} is {stated} the {other.name}.", holds)
