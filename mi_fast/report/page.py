@@ -92,6 +92,7 @@ class _Chapter:
             "training": charts.training_curves(comparison),
             "attending": attending,
             "examples": examples,
+            "example_tasks": [example.task for _, own_examples in examples for example in own_examples],
         }
 
 
