@@ -5,32 +5,15 @@ from typing import Annotated
 
 from typer import Option
 
-from mi_fast import DEFAULT_MODEL
 from mi_fast.cli import options
 from mi_fast.models.decoding import Decoding, Mode
+from mi_fast.models.families import Compute, ModelChoice
 
 
 @dataclass(frozen=True)
-class ModelFlags:
-    """Which model answers, and how it is run."""
+class RowFlags:
+    """Where the rows' pictures and instructions are."""
 
-    model: options.Model = DEFAULT_MODEL
-    tokenizer: options.Tokenizer = None
-    vqgan: options.Vqgan = None
-    image_size: options.ImageSize = None
-    bin_span: options.BinSpan = None
-    precision: options.Precision = "auto"
-    batch_size: options.BatchSize = None
-    decoder: options.Decoder = "auto"
-    kernels: options.Kernels = "auto"
-
-
-@dataclass(frozen=True)
-class HeldOutFlags:
-    """Which test rows a model is measured on."""
-
-    data: options.TestData
-    tasks: options.TestTasks = None
     image_root: options.ImageRoot = None
     instructions: options.Instructions = None
 
@@ -39,18 +22,56 @@ class HeldOutFlags:
 class SearchFlags:
     """How an answer is searched for."""
 
-    beam: Annotated[int, Option(help="The beam width; 1 is greedy search.")] = 1
-    max_tokens: Annotated[int | None, Option(help="The longest answer. [default: by task]")] = None
-    min_tokens: Annotated[int, Option(help="The shortest text answer.")] = 1
-    no_repeat_ngram: Annotated[int, Option(help="Ban repeated n-grams of this size in text.")] = 0
-    length_penalty: Annotated[float, Option(help="Beams are compared by log-probability / length ** this.")] = 1.0
+    beam: Annotated[int, Option(help="The beam width; 1 is greedy search.")] = Decoding.beam
+    max_tokens: Annotated[int | None, Option(help="The longest answer. [default: by task]")] = Decoding.max_tokens
+    min_tokens: Annotated[int, Option(help="The shortest text answer.")] = Decoding.min_tokens
+    no_repeat_ngram: Annotated[int, Option(help="Ban repeated n-grams of this size in text.")] = (
+        Decoding.no_repeat_ngram
+    )
+    length_penalty: Annotated[float, Option(help="Beams are compared by log-probability / length ** this.")] = (
+        Decoding.length_penalty
+    )
     renormalise: Annotated[
         bool, Option("--renormalise", help="With constrained: softmax over the allowed tokens only.")
-    ] = False
-    sample: Annotated[bool, Option("--sample", help="Draw each token instead of searching.")] = False
-    temperature: Annotated[float, Option(help="For sampling.")] = 1.0
-    top_k: Annotated[int, Option(help="For sampling: keep this many tokens; 0 keeps all.")] = 0
-    top_p: Annotated[float, Option(help="For sampling: keep this much probability.")] = 1.0
+    ] = Decoding.renormalise
+    sample: Annotated[bool, Option("--sample", help="Draw each token instead of searching.")] = Decoding.sample
+    temperature: Annotated[float, Option(help="For sampling.")] = Decoding.temperature
+    top_k: Annotated[int, Option(help="For sampling: keep this many tokens; 0 keeps all.")] = Decoding.top_k
+    top_p: Annotated[float, Option(help="For sampling: keep this much probability.")] = Decoding.top_p
+    seed: options.Seed = Decoding.seed
 
-    def decoding(self, decode: Mode, seed: int) -> Decoding:
-        return Decoding(decode=decode, seed=seed, **asdict(self))
+    def decoding(self, decode: Mode) -> Decoding:
+        return Decoding(decode=decode, **asdict(self))
+
+
+@dataclass(frozen=True)
+class ModelFlags:
+    """What takes the place of a model's own parts and settings."""
+
+    tokenizer: options.Tokenizer = None
+    vqgan: options.Vqgan = None
+    image_size: options.ImageSize = None
+    bin_span: options.BinSpan = None
+
+    def choice(self, name: str, code_image_size: int | None = None) -> ModelChoice:
+        return ModelChoice(
+            name=name,
+            tokenizer=self.tokenizer,
+            vqgan=self.vqgan,
+            image_size=self.image_size,
+            bin_span=self.bin_span,
+            code_image_size=code_image_size,
+        )
+
+
+@dataclass(frozen=True)
+class ComputeFlags:
+    """How a model is run."""
+
+    precision: options.Precision = Compute.precision
+    batch_size: options.BatchSize = None
+    decoder: options.Decoder = Compute.decoder
+    kernels: options.Kernels = "auto"
+
+    def compute(self) -> Compute:
+        return Compute(precision=self.precision, decoder=self.decoder, batch_size=self.batch_size)

@@ -41,16 +41,6 @@ Overwrite = Annotated[bool, Option("--overwrite", help="Replace a finished resul
 AsJson = Annotated[bool, Option("--json", help="Print JSON instead of a table.")]
 
 Decode = Annotated[DecodingMode, Option(help="How a row with options is answered.")]
-Beam = Annotated[int, Option(help="The beam width; 1 is greedy search.")]
-MaxTokens = Annotated[int | None, Option(help="The longest answer. [default: by task]")]
-MinTokens = Annotated[int, Option(help="The shortest text answer.")]
-NoRepeatNgram = Annotated[int, Option(help="Ban repeated n-grams of this size in text.")]
-LengthPenalty = Annotated[float, Option(help="Beams are compared by log-probability / length ** this.")]
-Renormalise = Annotated[bool, Option("--renormalise", help="With constrained: softmax over the allowed tokens only.")]
-Sample = Annotated[bool, Option("--sample", help="Draw each token instead of searching.")]
-Temperature = Annotated[float, Option(help="For sampling.")]
-TopK = Annotated[int, Option(help="For sampling: keep this many tokens; 0 keeps all.")]
-TopP = Annotated[float, Option(help="For sampling: keep this much probability.")]
 Seed = Annotated[int, Option(min=0, help="Seeds every random choice.")]
 
 

@@ -1,30 +1,21 @@
-"""`study`, `attention`, `probe` and `report`."""
+"""`study` and `report`, with the analyses listed between them."""
 
 import shlex
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 import typer
 from typer import Option
 
-from mi_fast import DEFAULT_MODEL
 from mi_fast.cli import options
-from mi_fast.cli.inference import load_test_rows
-from mi_fast.models.decoding import Decoding
+from mi_fast.cli.analyses import ANALYSIS_ROWS, attention, probe
 from mi_fast.runtime.errors import UserError
 from mi_fast.runtime.launch import is_rank, ranks_to_start, run_ranks
-
-if TYPE_CHECKING:
-    from numpy import ndarray
-
-    from mi_fast.data.dataset import Dataset
 
 app = typer.Typer()
 
 _MOST_SEED_DIGITS = 18  # So that it fits in 64 bits.
-ANALYSIS_ROWS = 200
-AnalysisRows = Annotated[int, Option(min=1, help="A seeded sample of each task.")]
 
 
 def _is_seed(text: str) -> bool:
@@ -38,12 +29,6 @@ def _seeds(listed: str | None) -> list[int] | None:
     if not seeds or not all(map(_is_seed, seeds)):
         raise UserError(f"--seeds {listed}: expected whole numbers separated by commas, such as 0,1,2")
     return [int(seed) for seed in seeds]
-
-
-def _mention_unused_fields(dataset: "Dataset", rows: "ndarray") -> None:
-    from mi_fast.data.rows import say_unused
-
-    say_unused({key for index in rows.tolist() for key in dataset[index].unused_keys})
 
 
 def _launch(context: typer.Context, ranks: int, arguments: list[str]) -> None:
@@ -118,69 +103,8 @@ def study(
     run_study(asked, launch=partial(_launch, context, effort.ranks), dry_run=dry_run, overwrite=overwrite)
 
 
-@app.command()
-def attention(
-    context: typer.Context,
-    data: options.TestData,
-    output: Annotated[Path, Option(help="The folder for attention.json and the heat maps.")],
-    model: options.Model = DEFAULT_MODEL,
-    heat_maps: Annotated[int, Option(min=0, max=1000, help="How many rows to draw.")] = 6,
-    tasks: options.TestTasks = None,
-    max_rows_per_task: AnalysisRows = ANALYSIS_ROWS,
-    seed: options.Seed = 0,
-    image_root: options.ImageRoot = None,
-    instructions: options.Instructions = None,
-    gpus: options.Gpus = None,
-    tokenizer: options.Tokenizer = None,
-    vqgan: options.Vqgan = None,
-    image_size: options.ImageSize = None,
-    bin_span: options.BinSpan = None,
-    precision: options.Precision = "auto",
-    batch_size: options.BatchSize = None,
-    decoder: options.Decoder = "auto",
-    kernels: options.Kernels = "auto",
-    overwrite: options.Overwrite = False,
-) -> None:
-    """Measure how much the prompt attends to the picture, in each encoder layer and head."""
-    predictor, dataset, rows, described, ranks = load_test_rows(context)
-    _mention_unused_fields(dataset, rows)
-
-    from mi_fast.evaluation.attention import analyse_attention, print_attention
-
-    result = analyse_attention(predictor, dataset, rows, output, described, ranks, heat_maps, overwrite=overwrite)
-    print_attention(result)
-
-
-@app.command()
-def probe(
-    context: typer.Context,
-    data: options.TestData,
-    output: Annotated[Path, Option(help="The folder for probes.json and the evaluations behind it.")],
-    model: options.Model = DEFAULT_MODEL,
-    decode: options.Decode = "free",
-    tasks: options.TestTasks = None,
-    max_rows_per_task: AnalysisRows = ANALYSIS_ROWS,
-    seed: options.Seed = 0,
-    image_root: options.ImageRoot = None,
-    instructions: options.Instructions = None,
-    gpus: options.Gpus = None,
-    tokenizer: options.Tokenizer = None,
-    vqgan: options.Vqgan = None,
-    image_size: options.ImageSize = None,
-    bin_span: options.BinSpan = None,
-    precision: options.Precision = "auto",
-    batch_size: options.BatchSize = None,
-    decoder: options.Decoder = "auto",
-    kernels: options.Kernels = "auto",
-    overwrite: options.Overwrite = False,
-) -> None:
-    """Score each task under other tasks' instructions, and under other orders of its options."""
-    predictor, dataset, rows, described, ranks = load_test_rows(context)
-    _mention_unused_fields(dataset, rows)
-
-    from mi_fast.evaluation.probes import print_probes, run_probes
-
-    print_probes(run_probes(predictor, dataset, rows, output, Decoding(decode), described, ranks, overwrite=overwrite))
+app.command()(attention)
+app.command()(probe)
 
 
 @app.command()

@@ -35,6 +35,7 @@ def train(
     settings = read_config(DEMO_RECIPE if is_demo else config, keys)
     options.spread_over_ranks(context, gpus)
 
+    from mi_fast.demo.origin import data_origin
     from mi_fast.runtime.ranks import join_ranks
     from mi_fast.training import run
 
@@ -46,7 +47,7 @@ def train(
         data_folder = run_folder.with_name(f"{run_folder.name}-data")
         data = join_ranks().first(lambda: make_demo_data(data_folder, overwrite=overwrite))
         settings = settings.model_copy(update={"data": data})
-    run.train(settings, ds_config, overwrite=overwrite)
+    run.train(settings, ds_config, overwrite=overwrite, origin_of=data_origin)
 
 
 @app.command()

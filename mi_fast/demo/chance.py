@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean
 
-from mi_fast.evaluation.predictions import Prediction, read_predictions
+from mi_fast.evaluation.predictions import read_predictions
 from mi_fast.metrics.registry import METRICS
+from mi_fast.schema.predictions import Prediction
 
 
 def _expected_score(rows: Sequence[Prediction]) -> float:

@@ -3,10 +3,10 @@
 from collections import Counter
 
 from mi_fast.data.box_input import looks_like_fractions, to_corners
-from mi_fast.evaluation.predictions import Prediction, is_from_evaluate
 from mi_fast.metrics.boxes import IOU_THRESHOLD
 from mi_fast.runtime.errors import UserError
 from mi_fast.schema.geometry import Box, area, iou
+from mi_fast.schema.predictions import Prediction
 
 _NO_ACCIDENT_IOU = 0.9  # A box that is merely too small also overlaps better when it is read as xywh.
 _FRACTIONS = "are in other units than their references, fractions against pixels; write both in pixels"
@@ -14,12 +14,15 @@ _XYWH = "look like [x, y, width, height], and their references do not; write bot
 
 
 def _doubt(found: Box, wanted: list[Box]) -> str | None:
+    """What a wrong box suggests about the file, if anything."""
+
     def overlap(box: Box) -> float:
         return max(iou(box, right) for right in wanted)
 
     if overlap(found) >= IOU_THRESHOLD:
         return None
-    if any(found) and looks_like_fractions(found) != all(map(looks_like_fractions, wanted)):
+    are_wanted_fractions = all(looks_like_fractions(right) for right in wanted)
+    if any(found) and looks_like_fractions(found) != are_wanted_fractions:
         return _FRACTIONS
     enough = _NO_ACCIDENT_IOU if area(found) else IOU_THRESHOLD
     return _XYWH if overlap(to_corners(found, "xywh")) >= enough else None
@@ -35,11 +38,11 @@ class BoxFrames:
 
     def add(self, line: Prediction) -> None:
         wanted = [box for right in line.references for box in right.boxes]
-        if not wanted or not line.value.boxes or is_from_evaluate(line.record):
+        if not wanted or not line.value.boxes or line.is_from_evaluate:
             return
         self._compared += 1
         doubt = _doubt(line.value.boxes[0], wanted)
-        if doubt == _FRACTIONS or (doubt == _XYWH and not line.record.get("box_format")):
+        if doubt == _FRACTIONS or (doubt == _XYWH and not line.names_box_format):
             self._doubts[doubt] += 1
             self._first_places.setdefault(doubt, line.place)
 

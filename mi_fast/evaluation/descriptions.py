@@ -1,7 +1,8 @@
 """Where a result came from, and whether two results came from the same model, data and settings."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -10,47 +11,34 @@ import numpy as np
 from mi_fast.data.dataset import Dataset
 from mi_fast.data.fingerprints import picture_digests, pictures_fingerprint, rows_fingerprint
 from mi_fast.evaluation.files import ATTENTION_FILE, PROGRESS_FILE, PROGRESS_FOLDER, SCORES_FILE
-from mi_fast.evaluation.origin import data_origin
-from mi_fast.models.ofa.checkpoints.bundle import Bundle
-from mi_fast.models.ofa.checkpoints.identity import source_fingerprint
-from mi_fast.models.ofa.decoding.predictor import Predictor
+from mi_fast.runtime.choices import FLOAT_PRECISIONS, Precision
 from mi_fast.runtime.console import say
-from mi_fast.runtime.devices import Precision, automatic_precision, local_device
+from mi_fast.runtime.devices import automatic_precision, local_device
 from mi_fast.runtime.files import read_json_object
+from mi_fast.schema.scores import DataDescription, Origin
 
-Description = dict[str, Any]
+Description = dict[str, Any]  # As it is stored, so that a key which an earlier release did not record is absent.
 
 PICTURES = "the pictures"
-AUTOMATIC_PRECISIONS = ("fp32", "bf16", "fp16")  # What `auto` can have meant.
+# For the keys whose values are fingerprints, which would tell a reader nothing.
 _MODEL_LABELS = {"fingerprint": "the model", "tokenizer": "the tokenizer", "vqgan": "the VQ-GAN"}
 
 
-def describe_model(name: str, bundle: Bundle, tokenizer: str | None = None, vqgan: Path | None = None) -> Description:
-    """`tokenizer` and `vqgan` are what the user put in place of the model's own."""
-    return {
-        "name": name,
-        "fingerprint": bundle.fingerprint(),
-        "tokenizer": source_fingerprint(tokenizer) or tokenizer,
-        "vqgan": source_fingerprint(vqgan),
-    }
-
-
-def describe_predictor(model: Description, predictor: Predictor) -> Description:
-    return model | {"precision": predictor.precision} | predictor.settings.describe()
-
-
-def describe_data(dataset: Dataset, rows: np.ndarray, digests: np.ndarray | None = None) -> Description:
+def describe_data(dataset: Dataset, rows: np.ndarray, origin: Origin, digests: np.ndarray | None = None) -> Description:
     """`digests` are the rows' `picture_digests`, if they are known already."""
-    return {
-        "files": [str(file.path) for file in dataset.files],
-        "image_root": dataset.parser.image_root,
-        "origin": data_origin(dataset),
-        "fingerprint": dataset.fingerprint,
-        "rows": len(rows),
-        "selection": hashlib.sha256(rows.astype(np.int64).tobytes()).hexdigest()[:16],
-        "content": rows_fingerprint(dataset, rows),
-        "pictures": pictures_fingerprint(picture_digests(dataset, rows) if digests is None else digests),
-    }
+    if digests is None:
+        digests = picture_digests(dataset, rows)
+    described = DataDescription(
+        files=[str(file.path) for file in dataset.files],
+        image_root=dataset.parser.image_root,
+        origin=origin,
+        fingerprint=dataset.fingerprint,
+        rows=len(rows),
+        selection=hashlib.sha256(rows.astype(np.int64).tobytes()).hexdigest()[:16],
+        content=rows_fingerprint(dataset, rows),
+        pictures=pictures_fingerprint(digests),
+    )
+    return asdict(described)
 
 
 def _section(description: Mapping[str, Any], name: str) -> Mapping[str, Any]:
@@ -62,7 +50,8 @@ def differences(stored: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
     """In words. Names and paths do not count, and neither does what an earlier release did not record."""
 
     def differs(section: str, key: str) -> bool:
-        before, after = _section(stored, section), _section(now, section)
+        before = _section(stored, section)
+        after = _section(now, section)
         return key in before and key in after and before[key] != after[key]
 
     found = []
@@ -73,7 +62,9 @@ def differences(stored: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
     if differs("data", "selection"):
         found.append(f"the choice of rows ({stored['data'].get('rows')} then, {now['data']['rows']} now)")
         return found  # Whatever follows from the rows differs too.
-    if differs("data", "content" if "content" in _section(stored, "data") else "fingerprint"):
+    # The first release recorded only a fingerprint of the whole files.
+    rows_key = "content" if "content" in _section(stored, "data") else "fingerprint"
+    if differs("data", rows_key):
         found.append("the rows")
     if differs("data", "pictures"):
         found.append(PICTURES)
@@ -82,17 +73,25 @@ def differences(stored: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
     return found
 
 
+def _models_of_kept_work(output: Path, *, overwrite: bool) -> Iterator[Mapping[str, Any]]:
+    """Unfinished work comes first. The probes' evaluations lie one folder deeper."""
+    progress_file = f"{PROGRESS_FOLDER}/{PROGRESS_FILE}"
+    patterns = [progress_file, f"*/{progress_file}"]
+    if not overwrite:
+        patterns += [SCORES_FILE, ATTENTION_FILE, f"*/{SCORES_FILE}"]
+    for pattern in patterns:
+        for path in sorted(output.glob(pattern)):
+            yield _section(read_json_object(path), "model")
+
+
 def precision_for(output: Path, asked: Precision, model: Description, *, overwrite: bool) -> Precision:
     """`auto` keeps the precision of this model's work in `output`, though it may mean another on this machine."""
     if asked != "auto":
         return asked
-    patterns = [f"{PROGRESS_FOLDER}/{PROGRESS_FILE}", f"*/{PROGRESS_FOLDER}/{PROGRESS_FILE}"]
-    if not overwrite:
-        patterns += [SCORES_FILE, ATTENTION_FILE, f"*/{SCORES_FILE}"]  # The probes' evaluations lie one deeper.
-    for path in (path for pattern in patterns for path in sorted(output.glob(pattern))):
-        stored = _section(read_json_object(path), "model")
-        if stored.get("fingerprint") == model["fingerprint"] and stored.get("precision") in AUTOMATIC_PRECISIONS:
-            if stored["precision"] != automatic_precision(local_device())[0]:
+    for stored in _models_of_kept_work(output, overwrite=overwrite):
+        if stored.get("fingerprint") == model["fingerprint"] and stored.get("precision") in FLOAT_PRECISIONS:
+            automatic, _ = automatic_precision(local_device())
+            if stored["precision"] != automatic:
                 say(f"Keeping {stored['precision']}, the precision of the work in {output}.")
             return stored["precision"]
     return asked

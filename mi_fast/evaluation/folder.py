@@ -28,11 +28,12 @@ from mi_fast.runtime.files import (
     write_lines,
 )
 from mi_fast.runtime.outputs import Guard, check_all_ours, has_lines_of
+from mi_fast.schema.predictions import PredictionLine
+from mi_fast.schema.scores import Scores, StoredScores
 
 _DIGESTS_FILE = "pictures.npy"
 _CHECKSUM_KEY = "predictions_sha256"
-_LINE_KEYS = frozenset({"task", "id", "row", "instruction", "prediction", "references", "metric", "decode", "prompt"})
-_OPTIONAL_LINE_KEYS = frozenset({"ranked", "options", "image", "orientation", "truncated", "text_task"})
+_ANSWER_KEYS = ("task", "id", "instruction", "prediction", "ranked", "references")
 
 
 def _is_scores(path: Path) -> bool:
@@ -45,8 +46,13 @@ def _is_progress(path: Path) -> bool:
 
 def _answers(path: Path) -> Iterator[list[Any]]:
     with path.open("rb") as file:
-        for record in map(msgspec.json.decode, file):
-            yield [record.get(key) for key in ("task", "id", "instruction", "prediction", "ranked", "references")]
+        for line in file:
+            record = msgspec.json.decode(line)
+            yield [record.get(key) for key in _ANSWER_KEYS]
+
+
+def _have_same_answers(first: Path, second: Path) -> bool:
+    return all(one == other for one, other in zip_longest(_answers(first), _answers(second)))
 
 
 def _means(scores: dict[str, Any]) -> dict[str, Any]:
@@ -67,7 +73,7 @@ class EvaluationFolder:
     def _is_predictions(self, path: Path) -> bool:
         if checksum := read_json_object(self._scores).get(_CHECKSUM_KEY):
             return has_checksum(path, checksum)
-        return has_lines_of(path, _LINE_KEYS, _OPTIONAL_LINE_KEYS)
+        return has_lines_of(path, PredictionLine.__required_keys__, PredictionLine.__optional_keys__)
 
     def check_replaceable(self, description: Description) -> None:
         """Refuses before any work what can be refused then."""
@@ -81,6 +87,7 @@ class EvaluationFolder:
         stored = self.journal.folder / _DIGESTS_FILE
         if stored.exists():
             return rows[np.load(stored) != digests]
+        # The first release stored no digests, so the files' times have to tell.
         written_ns = max(path.stat().st_mtime_ns for path in self.journal.folder.iterdir())
         return rows[has_newer_picture(self._dataset, rows, written_ns)]
 
@@ -88,6 +95,7 @@ class EvaluationFolder:
         """Returns the rows that are left to do. `digests` are those of the rows' pictures."""
         marker = self.journal.folder / PROGRESS_FILE
         stored = read_json_object(marker)
+        # Changed pictures cost only their own rows.
         found = [difference for difference in differences(stored, description) if difference != PICTURES]
         if found:
             say(f"{self.path}: an unfinished evaluation is discarded, since it differs in {', '.join(found)}.")
@@ -95,11 +103,14 @@ class EvaluationFolder:
             remove(self.journal.folder)
         elif forgotten := self.journal.forget(self._rows_on_changed_pictures(rows, digests)):
             say(f"{forgotten:,} rows are done again, since their pictures have changed.")
+
         encoded = io.BytesIO()
         np.save(encoded, digests)
         write_bytes(self.journal.folder / _DIGESTS_FILE, encoded.getvalue())
         write_json(marker, description)
-        left = rows[~self.journal.done()[rows]]
+
+        is_done = self.journal.done()
+        left = rows[~is_done[rows]]
         if len(left) < len(rows):
             say(f"Resuming the evaluation: {len(rows) - len(left):,} of {len(rows):,} rows are done.")
         return left
@@ -110,16 +121,17 @@ class EvaluationFolder:
         write_lines(staged, lines)
         return staged
 
-    def finish(self, staged: Path, scores: dict[str, Any]) -> dict[str, Any]:
-        """Puts the result in place, and returns what scores.json holds. A refusal keeps the progress."""
+    def finish(self, staged: Path, scores: Scores, description: Description) -> StoredScores:
+        """Puts the result in place. A refusal keeps the progress."""
+        document = {**scores.to_json(), **description, _CHECKSUM_KEY: checksum_of(staged)}
+        result = msgspec.convert(document, StoredScores)
         has_predictions = self._guard.holds_result(self._predictions, self._is_predictions)
-        if has_predictions and any(old != new for old, new in zip_longest(*map(_answers, (self._predictions, staged)))):
+        if has_predictions and not _have_same_answers(self._predictions, staged):
             self._guard.check_may_differ(self.path, "its answers")
         has_scores = self._guard.holds_result(self._scores, _is_scores)
-        if has_scores and _means(read_json_object(self._scores)) != _means(scores):
+        if has_scores and _means(read_json_object(self._scores)) != _means(document):
             self._guard.check_may_differ(self.path, "its scores")
-        scores = scores | {_CHECKSUM_KEY: checksum_of(staged)}
-        with replacing_last(self._scores, scores), atomic(self._predictions) as partial:
+        with replacing_last(self._scores, result.to_json()), atomic(self._predictions) as partial:
             shutil.move(staged, partial)
         remove(self.journal.folder)
-        return scores
+        return result

@@ -1,35 +1,25 @@
 """The lines of a predictions file, from any model."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from mi_fast.benchmark.registry import TASKS
+from mi_fast.benchmark.registry import TASKS, is_text_task
 from mi_fast.data.box_input import BOX_FORMATS, boxes_in_text, check_corners, check_is_no_bare_list, to_corners
 from mi_fast.data.formats import is_table, records
 from mi_fast.data.rows import MAX_INSTRUCTIONS, answer_kind, task_of
 from mi_fast.metrics.registry import METRICS, default_metric
 from mi_fast.runtime.errors import UserError, brief, located, misspelling
 from mi_fast.schema.geometry import Box
+from mi_fast.schema.outputs import BOX_OUTPUTS
+from mi_fast.schema.predictions import Prediction
 from mi_fast.schema.rows import Record
 from mi_fast.schema.values import Value, is_box, parse_value, scalar_text
 
 _MAX_INDEX_DIGITS = 9  # Python refuses to convert a very long number.
-
-
-class Prediction(NamedTuple):
-    place: str
-    task: str
-    row: str  # Tells the task's rows apart.
-    instruction: int
-    value: Value
-    ranked: Value | None
-    references: tuple[Value, ...]
-    options: tuple[Value, ...]
-    metric: str
-    decode: str
-    record: Record
+_PUBLISHED_TEXT_TASK = re.compile(r"task\d{3}")  # Natural Instructions pads its numbers: task001_, task1146_.
 
 
 @dataclass
@@ -48,11 +38,6 @@ class TaskOutline:
         return "boxes" if self.has_empty_list or "boxes" in self.kinds else "box"
 
 
-def is_from_evaluate(record: Record) -> bool:
-    """Such a line comes from a checked row, so nothing in it can be a misunderstanding of the format."""
-    return "row" in record and "prompt" in record
-
-
 def _required(record: Record, key: str) -> Any:
     if record.get(key) is None:
         raise UserError(f"the line has no {key!r}{misspelling(key, record.keys() - {key})}")
@@ -60,7 +45,7 @@ def _required(record: Record, key: str) -> Any:
 
 
 def _task_and_instruction(record: Record) -> tuple[str, int]:
-    task = task_of(_required(record, "task"), "")
+    task = task_of(_required(record, "task"), unnamed="")
     index = (scalar_text(_required(record, "instruction")) or "").strip()
     if not index.isdecimal() or len(index) > _MAX_INDEX_DIGITS or int(index) >= MAX_INSTRUCTIONS:
         raise UserError(f"instruction is the template's index, such as 0, not {brief(record['instruction'])}")
@@ -94,7 +79,8 @@ def _right_values(record: Record, key: str) -> tuple[Value, ...]:
     if written is None:
         return ()
     with located(key):
-        return tuple(map(value, written if isinstance(written, list) else [written]))
+        listed = written if isinstance(written, list) else [written]
+        return tuple([value(raw) for raw in listed])
 
 
 def _references(record: Record) -> tuple[Value, ...]:
@@ -135,7 +121,7 @@ def _check_references_fit(record: Record, references: Sequence[Value], metric: s
         raise UserError(
             f"references is a list of right answers, so one box is [[x0, y0, x1, y1]], not {brief(written)}"
         )
-    if kind not in ("box", "boxes") or record.get("options"):
+    if kind not in BOX_OUTPUTS or record.get("options"):
         return
     if kind not in METRICS[metric].outputs:
         raise UserError(f"the metric {metric} cannot score boxes")
@@ -144,22 +130,42 @@ def _check_references_fit(record: Record, references: Sequence[Value], metric: s
         check_is_no_bare_list(references)
 
 
+def _is_true(raw: object) -> bool:
+    """In a table, it is text."""
+    return raw in (True, "true")
+
+
+def _is_of_a_text_task(record: Record, task: str) -> bool:
+    """`evaluate` has seen the row, and says so. Otherwise the name must tell."""
+    if (stated := record.get("text_task")) is not None:
+        return _is_true(stated)
+    has_published_name = is_text_task(task) and _PUBLISHED_TEXT_TASK.match(task) is not None
+    return has_published_name and not record.get("image")
+
+
+def _spelt(raw: object) -> str:
+    return scalar_text(raw) or repr(raw)
+
+
 def _parse(record: Record, place: str, outlines: Mapping[str, TaskOutline]) -> Prediction:
     task, instruction = _task_and_instruction(record)
     _required(record, "prediction")
     references = _references(record)
     metric = _metric(record, task, references, outlines[task])
-    asks_for_boxes = answer_kind(references) in ("box", "boxes") or "text" not in METRICS[metric].outputs
+    asks_for_boxes = answer_kind(references) in BOX_OUTPUTS or "text" not in METRICS[metric].outputs
     value = _answer(record, "prediction", asks_for_boxes)
 
-    if not is_from_evaluate(record):
+    is_from_evaluate = "row" in record and "prompt" in record
+    if not is_from_evaluate:
         _check_references_fit(record, references, metric, value)
 
-    row_parts = (_required(record, "id"), record.get("row", "-"))
+    row_id = _required(record, "id")
+    image = record.get("image")
     return Prediction(
         place=place,
         task=task,
-        row="/".join(scalar_text(part) or repr(part) for part in row_parts),
+        id=row_id,
+        row=f"{_spelt(row_id)}/{_spelt(record.get('row', '-'))}",
         instruction=instruction,
         value=value,
         ranked=None if record.get("ranked") is None else _answer(record, "ranked", asks_for_boxes),
@@ -167,7 +173,14 @@ def _parse(record: Record, place: str, outlines: Mapping[str, TaskOutline]) -> P
         options=_right_values(record, "options"),
         metric=metric,
         decode=str(record.get("decode") or "free"),
-        record=record,
+        prompt=record.get("prompt"),
+        image=str(image) if image else None,
+        upright=record.get("orientation") != "stored",
+        is_truncated=_is_true(record.get("truncated")),
+        is_text_task=_is_of_a_text_task(record, task),
+        is_from_evaluate=is_from_evaluate,
+        names_metric=bool(record.get("metric")),
+        names_box_format=bool(record.get("box_format")),
     )
 
 
@@ -189,7 +202,8 @@ def outline_tasks(path: Path) -> dict[str, TaskOutline]:
 
 
 def read_predictions(path: Path, outlines: Mapping[str, TaskOutline] | None = None) -> Iterator[Prediction]:
-    outlines = outline_tasks(path) if outlines is None else outlines
+    if outlines is None:
+        outlines = outline_tasks(path)
     has_cells = is_table(path)
     for number, record in records(path):
         if has_cells and "prediction" in record and record["prediction"] is None:

@@ -1,62 +1,86 @@
-"""From each row's scores to a task's, the aggregates and Sensitivity, on a scale of 0 to 100."""
+"""From each row's scores to a task's, the aggregates and Sensitivity, on a scale of 0 to 100.
+
+Scores are held as [1 + RESAMPLES, instructions]: first those of the rows as they are, then those of each bootstrap
+sample of the rows. Whatever is computed from such an array has its value in front, and its interval in the rest.
+"""
 
 import zlib
 from collections.abc import Sequence
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
+
+from mi_fast.metrics.metric import AnsweredRow, OverTask
+from mi_fast.schema.scores import Interval
 
 RESAMPLES = 1000
 _RESAMPLES_AT_ONCE = 50
 
 
-def resampled(scores: np.ndarray, task: str) -> np.ndarray:
-    """[rows, instructions] to [1 + RESAMPLES, instructions]: the means, then those of bootstrap samples of rows.
+class Estimate(NamedTuple):
+    value: float
+    interval: Interval
+
+
+def _resampled_sums(table: np.ndarray, task: str) -> np.ndarray:
+    """[rows, columns] to [1 + RESAMPLES, columns].
 
     Equal rows are merged first, which is much faster for 0-or-1 scores, and makes the order of rows irrelevant.
     """
-    patterns, counts = np.unique(scores, axis=0, return_counts=True)
-    rows, random = len(scores), np.random.default_rng(zlib.crc32(task.encode()))
+    patterns, counts = np.unique(table, axis=0, return_counts=True)
+    rows = len(table)
+    random = np.random.default_rng(zlib.crc32(task.encode()))
     sums = [counts[None] @ patterns]
     for _ in range(RESAMPLES // _RESAMPLES_AT_ONCE):
-        sums.append(random.multinomial(rows, counts / rows, _RESAMPLES_AT_ONCE) @ patterns)
-    return 100 * np.concatenate(sums) / rows
+        drawn_counts = random.multinomial(rows, counts / rows, size=_RESAMPLES_AT_ONCE)
+        sums.append(drawn_counts @ patterns)
+    return np.concatenate(sums)
 
 
-def interval(values: np.ndarray) -> list[float]:
-    """The 95% interval of a statistic of `resampled` means."""
-    return np.percentile(values[1:], [2.5, 97.5]).tolist()
+def resampled_means(row_scores: np.ndarray, task: str) -> np.ndarray:
+    """For a metric of single answers. `row_scores` is [rows, instructions], from 0 to 1."""
+    return 100 * _resampled_sums(row_scores, task) / len(row_scores)
 
 
-def _deviation(means: np.ndarray) -> np.ndarray:
-    return (means - means[:, :1]).std(1, ddof=1)  # Shifted, so that equal scores give exactly 0.
+def resampled_over_task(metric: OverTask, by_instruction: Sequence[Sequence[AnsweredRow]], task: str) -> np.ndarray:
+    """For a metric of a whole task. Each instruction has the same rows in the same order."""
+    statistics = [np.asarray(metric.measure(rows), dtype=np.float64) for rows in by_instruction]
+    table = np.concatenate(statistics, axis=1)  # Side by side, so that all instructions meet the same samples.
+    means = _resampled_sums(table, task) / len(table)
+    ends = np.cumsum([own.shape[1] for own in statistics])
+    scores = [metric.combine(own) for own in np.split(means, ends[:-1], axis=1)]
+    return 100 * np.stack(scores, axis=1)
 
 
-def task_result(means: np.ndarray) -> dict[str, Any]:
-    observed = means[0]
-    return {
-        "per_instruction": observed.tolist(),
-        "max": float(observed.max()),
-        "mean": float(observed.mean()),
-        "std": float(_deviation(means)[0]) if len(observed) > 1 else None,
-        "interval": interval(means.mean(1)),
+def interval(values: np.ndarray) -> Interval:
+    """The 95% interval of a statistic of resampled scores."""
+    low, high = np.percentile(values[1:], [2.5, 97.5]).tolist()
+    return low, high
+
+
+def deviation(scores: np.ndarray) -> np.ndarray:
+    """The sample standard deviation over instructions."""
+    shifted = scores - scores[:, :1]  # So that equal scores give exactly 0.
+    return shifted.std(axis=1, ddof=1)
+
+
+def relative_spread(scores: np.ndarray) -> np.ndarray:
+    """100 x the deviation over instructions, divided by their mean; 0 where that is 0."""
+    mean = scores.mean(axis=1)
+    return 100 * deviation(scores) / np.where(mean > 0, mean, 1)
+
+
+def aggregates(multimodal: Sequence[np.ndarray], text: Sequence[np.ndarray]) -> dict[str, Estimate]:
+    """Unweighted means over tasks. One to which no task counts is left out."""
+    of_each_task = {
+        "aggregate": [scores.mean(axis=1) for scores in multimodal],
+        "aggregate_max": [scores.max(axis=1) for scores in multimodal],
+        "sensitivity": [relative_spread(scores) for scores in multimodal if scores.shape[1] > 1],
+        "text_aggregate": [scores.mean(axis=1) for scores in text],
     }
-
-
-def relative_spread(means: np.ndarray) -> np.ndarray:
-    """100 x the sample standard deviation over instructions, divided by their mean; 0 where that is 0."""
-    mean = means.mean(1)
-    return 100 * _deviation(means) / np.where(mean > 0, mean, 1)
-
-
-def aggregates(multimodal: Sequence[np.ndarray], text: Sequence[np.ndarray]) -> dict[str, Any]:
-    """Unweighted means over tasks. Each is None if no task counts towards it."""
-    by_task = {
-        "aggregate": [means.mean(1) for means in multimodal],
-        "aggregate_max": [means.max(1) for means in multimodal],
-        "sensitivity": [relative_spread(means) for means in multimodal if means.shape[1] > 1],
-        "text_aggregate": [means.mean(1) for means in text],
-    }
-    overall = {name: np.mean(values, axis=0) for name, values in by_task.items() if values}
-    result: dict[str, Any] = {name: float(overall[name][0]) if name in overall else None for name in by_task}
-    return result | {"intervals": {name: interval(values) for name, values in overall.items()}}
+    estimates = {}
+    for name, values in of_each_task.items():
+        if values:
+            overall = np.mean(values, axis=0)
+            estimates[name] = Estimate(float(overall[0]), interval(overall))
+    return estimates

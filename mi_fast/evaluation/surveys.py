@@ -16,7 +16,7 @@ _ANY_BOXES = "boxes"
 
 
 class _Kind(NamedTuple):
-    """Rows can be scored together if they agree in these."""
+    """Rows can be scored together if they agree in these. Each is worded as a task's name would show it."""
 
     metric: str
     options: str
@@ -26,7 +26,8 @@ class _Kind(NamedTuple):
     def of(row: Row, wordings: int) -> "_Kind":
         scores_boxes = "text" not in METRICS[row.metric].outputs
         metric = _ANY_BOXES if row.is_inferred and scores_boxes else row.metric
-        return _Kind(metric, "with options" if row.options else "no options", f"{wordings} instructions")
+        options = "with options" if row.options else "no options"
+        return _Kind(metric, options, instructions=f"{wordings} instructions")
 
 
 @dataclass
@@ -41,7 +42,8 @@ class Survey:
 
     def add(self, row: Row, wordings: int) -> None:
         self._kinds.add(_Kind.of(row, wordings))
-        self._has_box_lists |= row.output == "boxes" and not row.options
+        if row.output == "boxes" and not row.options:
+            self._has_box_lists = True
         self._measure(row.references)
         if row.options != self._last_options:  # Rows often share thousands of options.
             self._measure(row.options)
@@ -59,6 +61,9 @@ class Survey:
         if own.metric == _ANY_BOXES and self._has_box_lists:
             row.output = "boxes"
             row.metric = default_metric("boxes", has_options=False)
-        every_label = zip(*self._kinds)
-        if differing := [label for label, labels in zip(own, every_label) if len(set(labels)) > 1]:
+        differing = []
+        for aspect, label in enumerate(own):
+            if len({kind[aspect] for kind in self._kinds}) > 1:
+                differing.append(label)
+        if differing:
             row.task = f"{row.task} ({', '.join(differing)})"

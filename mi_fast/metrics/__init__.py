@@ -1,1 +1,1 @@
-"""The score of one prediction, from 0 to 1."""
+"""The metrics: each scores one prediction, or a whole task, from 0 to 1."""

@@ -5,8 +5,10 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 from mi_fast.metrics.boxes import box_f1
+from mi_fast.metrics.metric import Metric
 from mi_fast.metrics.text import folded, normalised
 from mi_fast.schema.geometry import iou
+from mi_fast.schema.outputs import BOX_OUTPUTS
 from mi_fast.schema.values import Value
 
 _NUMBER_WORDS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten")
@@ -65,7 +67,7 @@ def accuracy(prediction: Value, references: Sequence[Value], options: Sequence[V
     if meant := _meant_options(prediction, options):
         # An answer that could as well be a wrong option is wrong.
         return all(_is_right_option(option, references, options) for option in meant)
-    if all(right.kind in ("box", "boxes") for right in references):
+    if all(right.kind in BOX_OUTPUTS for right in references):
         return not options and box_f1(prediction, references, options) == 1
     return any(_same_text(prediction.text, right.text, bool(options)) for right in references)
 
@@ -79,3 +81,6 @@ def same_answer(a: Value, b: Value, options: Sequence[Value]) -> bool:
     if a.boxes and b.boxes:
         return box_f1(a, [b], ()) == 1
     return _same_text(a.text, b.text, bool(options))
+
+
+ACCURACY = Metric(name="accuracy", title="accuracy", outputs=("text", *BOX_OUTPUTS), score=accuracy)

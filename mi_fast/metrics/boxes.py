@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 
+from mi_fast.metrics.metric import Metric
 from mi_fast.schema.geometry import Box, iou
+from mi_fast.schema.outputs import BOX_OUTPUTS
 from mi_fast.schema.values import Value
 
 IOU_THRESHOLD = 0.5
@@ -44,3 +46,7 @@ def box_f1(prediction: Value, references: Sequence[Value], options: Sequence[Val
         return 2 * _most_matches(found, wanted) / (len(found) + len(wanted))
 
     return max(f1(right.boxes) for right in references)
+
+
+BOX_ACCURACY = Metric(name="box_accuracy", title="box accuracy", outputs=BOX_OUTPUTS, score=box_accuracy)
+BOX_F1 = Metric(name="box_f1", title="box F1", outputs=BOX_OUTPUTS, score=box_f1)

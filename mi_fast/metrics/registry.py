@@ -1,44 +1,40 @@
-"""Every metric. To add one, write its function in a file of this package and list it here."""
+"""Every metric. To add one, put a file into this package that assigns a `Metric` to a name at its top level."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+import pkgutil
+from importlib import import_module
 
-from mi_fast.metrics.accuracy import accuracy
-from mi_fast.metrics.boxes import box_accuracy, box_f1
-from mi_fast.metrics.rouge_l import rouge_l
-from mi_fast.schema.values import Value
+import mi_fast.metrics
+from mi_fast.metrics.accuracy import ACCURACY
+from mi_fast.metrics.boxes import BOX_ACCURACY, BOX_F1
+from mi_fast.metrics.metric import Metric
+from mi_fast.metrics.rouge_l import ROUGE_L
 
 # Recorded with scores. It goes up whenever a metric gives some answer another value than before.
 METRICS_VERSION = 2
-
-Scorer = Callable[[Value, Sequence[Value], Sequence[Value]], float]  # Takes the prediction, references and options.
-
-
-@dataclass(frozen=True)
-class Metric:
-    score: Scorer
-    title: str  # As reports show it.
-    outputs: tuple[str, ...]  # The kinds of answer that it can score.
-
-    @property
-    def name(self) -> str:
-        return self.score.__name__
-
-
-_ACCURACY = Metric(accuracy, title="accuracy", outputs=("text", "box", "boxes"))
-_ROUGE_L = Metric(rouge_l, title="ROUGE-L", outputs=("text",))
-_BOX_ACCURACY = Metric(box_accuracy, title="box accuracy", outputs=("box", "boxes"))
-_BOX_F1 = Metric(box_f1, title="box F1", outputs=("box", "boxes"))
-
-METRICS = {metric.name: metric for metric in (_ACCURACY, _ROUGE_L, _BOX_ACCURACY, _BOX_F1)}
 
 
 def default_metric(output: str | None, has_options: bool) -> str:
     """The metric of a row that names none."""
     if has_options:
-        return _ACCURACY.name
+        return ACCURACY.name
     if output == "box":
-        return _BOX_ACCURACY.name
+        return BOX_ACCURACY.name
     if output == "boxes":
-        return _BOX_F1.name
-    return _ROUGE_L.name
+        return BOX_F1.name
+    return ROUGE_L.name
+
+
+def find_metrics() -> dict[str, Metric]:
+    """By name. The default ones come first, since messages list them in this order."""
+    found = {metric.name: metric for metric in (ACCURACY, ROUGE_L, BOX_ACCURACY, BOX_F1)}
+    for file in pkgutil.iter_modules(mi_fast.metrics.__path__, prefix="mi_fast.metrics."):
+        for value in vars(import_module(file.name)).values():
+            if not isinstance(value, Metric):
+                continue
+            if found.get(value.name, value) is not value:
+                raise ValueError(f"{file.name}: another metric is named {value.name} already")
+            found[value.name] = value
+    return found
+
+
+METRICS = find_metrics()

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import cache, lru_cache
 from typing import Any
 
+from mi_fast.metrics.metric import Metric
 from mi_fast.metrics.text import folded
 from mi_fast.schema.values import Value
 
@@ -45,3 +46,6 @@ def rouge_l(prediction: Value, references: Sequence[Value], options: Sequence[Va
         return any(right.is_empty_list for right in references)
     texts = {right.text for right in references}
     return max(_scorer().score(text, prediction.text)["rougeL"].fmeasure for text in texts)
+
+
+ROUGE_L = Metric(name="rouge_l", title="ROUGE-L", outputs=("text",), score=rouge_l)

@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
+from mi_fast.benchmark.built_ins import BUILT_INS
 from mi_fast.data.dataset import Dataset, open_dataset
-from mi_fast.data.rows import Row
 from mi_fast.models.decoding import Decoding
 from mi_fast.runtime.errors import UserError
 from mi_fast.runtime.ranks import Ranks
+from mi_fast.schema.rows import Row
 from mi_fast.schema.templates import Template
 from mi_fast.schema.values import Value
 
@@ -122,6 +123,7 @@ class Answerer(ABC):
             instructions,
             image_root,
             saved=self.instructions,
+            built_ins=BUILT_INS,
             task_names=self.uses_task_names,
             needs_target=needs_target,
         )

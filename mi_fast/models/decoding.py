@@ -10,6 +10,11 @@ MAX_BEAM = 64
 MAX_TOKENS = 1023
 
 
+def _require(holds: bool, rule: str) -> None:
+    if not holds:
+        raise UserError(f"decoding: {rule}")
+
+
 @dataclass(frozen=True)
 class Decoding:
     """`decode` matters for rows with options; other rows are always generated."""
@@ -28,18 +33,19 @@ class Decoding:
     seed: int = 0
 
     def __post_init__(self) -> None:
-        samples_only = (self.temperature, self.top_k, self.top_p) != (1.0, 0, 1.0)
-        rules = {
-            f"decode is one of {', '.join(get_args(Mode))}": self.decode in get_args(Mode),
-            f"beam is 1 to {MAX_BEAM}": 1 <= self.beam <= MAX_BEAM,
-            f"max_tokens is 1 to {MAX_TOKENS}": self.max_tokens is None or 1 <= self.max_tokens <= MAX_TOKENS,
-            "min_tokens, no_repeat_ngram and top_k are not negative": (
-                min(self.min_tokens, self.no_repeat_ngram, self.top_k) >= 0
-            ),
-            "temperature is above 0, and top_p is above 0 and at most 1": self.temperature > 0 and 0 < self.top_p <= 1,
-            "temperature, top_k and top_p need sample": self.sample or not samples_only,
-            "sampling takes a beam of 1": not self.sample or self.beam == 1,
-        }
-        for rule, holds in rules.items():
-            if not holds:
-                raise UserError(f"decoding: {rule}")
+        _require(self.decode in get_args(Mode), f"decode is one of {', '.join(get_args(Mode))}")
+        _require(1 <= self.beam <= MAX_BEAM, f"beam is 1 to {MAX_BEAM}")
+        _require(self.max_tokens is None or 1 <= self.max_tokens <= MAX_TOKENS, f"max_tokens is 1 to {MAX_TOKENS}")
+        _require(
+            min(self.min_tokens, self.no_repeat_ngram, self.top_k) >= 0,
+            "min_tokens, no_repeat_ngram and top_k are not negative",
+        )
+        _require(
+            self.temperature > 0 and 0 < self.top_p <= 1,
+            "temperature is above 0, and top_p is above 0 and at most 1",
+        )
+        if self.sample:
+            _require(self.beam == 1, "sampling takes a beam of 1")
+        else:
+            is_unchanged = self.temperature == 1 and self.top_k == 0 and self.top_p == 1
+            _require(is_unchanged, "temperature, top_k and top_p need sample")

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from mi_fast.models.answerer import Answerer
     from mi_fast.models.trainee import Trainable
 
+DEFAULT_MODEL = "OFA-Sys/ofa-large"
 # In the order in which they are asked whether a model is theirs. OFA is the default, so it stays last.
 FAMILY_MODULES = ("mi_fast.models.ofa.family",)
 

@@ -9,11 +9,12 @@ from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple
 
-from mi_fast.evaluation.predictions import Prediction, read_predictions
+from mi_fast.evaluation.predictions import read_predictions
 from mi_fast.evaluation.scoring import agreement
 from mi_fast.metrics.registry import METRICS
 from mi_fast.runtime.errors import located
 from mi_fast.schema.geometry import Box
+from mi_fast.schema.predictions import Prediction
 from mi_fast.schema.values import Value, parse_value
 
 EXAMPLES_PER_MODEL = 40
@@ -64,9 +65,9 @@ class _Candidate(NamedTuple):
 
 def _reply(line: Prediction) -> Reply:
     prompt = None
-    if line.record.get("prompt") is not None:
+    if line.prompt is not None:
         with located(line.place):
-            prompt = parse_value(line.record["prompt"])
+            prompt = parse_value(line.prompt)
     score = METRICS[line.metric].score(line.value, line.references, line.options)
     return Reply(prompt=prompt, answer=line.value, score=score)
 
@@ -74,13 +75,12 @@ def _reply(line: Prediction) -> Reply:
 def _example(candidate: _Candidate) -> Example:
     lines = candidate.lines
     first = lines[0]
-    image = first.record.get("image")
     return Example(
         task=first.task,
-        id=str(first.record["id"]),
+        id=str(first.id),
         agreement=-100 * candidate.negated_agreement if len(lines) > 1 else None,
-        image=str(image) if image else None,
-        upright=first.record.get("orientation") != "stored",
+        image=first.image,
+        upright=first.upright,
         references=first.references,
         replies=[_reply(line) for line in lines],
     )

@@ -23,7 +23,6 @@ class AnswerFacts(TypedDict):
     prediction: Any
     ranked: NotRequired[Any]
     truncated: NotRequired[bool]
-    decode: str
 
 
 class PredictionLine(RowFacts, AnswerFacts):
@@ -32,6 +31,7 @@ class PredictionLine(RowFacts, AnswerFacts):
     id: Any
     row: int
     instruction: int
+    decode: str
     prompt: Any
 
 

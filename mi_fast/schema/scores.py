@@ -62,6 +62,13 @@ class Scores:
             "text_aggregate": self.text_aggregate,
         }
 
+    @property
+    def headline(self) -> float:
+        """The one figure by which to compare two models: over the multimodal tasks, if there are any."""
+        score = self.text_aggregate if self.aggregate is None else self.aggregate
+        assert score is not None, "every task counts towards one of the two"
+        return score
+
     def to_json(self) -> dict[str, Any]:
         return msgspec.to_builtins(self)
 

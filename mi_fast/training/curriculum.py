@@ -18,6 +18,7 @@ from mi_fast.data.splits import find_splits, pick_files
 from mi_fast.data.training_rows import RowsByTask, Stage, TrainingRows, spread
 from mi_fast.data.usable import MAX_SKIPPED_SHARE, without_unusable
 from mi_fast.evaluation.evaluate import Evaluation
+from mi_fast.evaluation.origin import FindOrigin, unknown_origin
 from mi_fast.runtime.console import print_table, say
 from mi_fast.runtime.errors import UserError, brief, suggestion
 from mi_fast.schema.images import ImageSource
@@ -55,12 +56,14 @@ class Curriculum(TrainingRows):
         saved: Mapping[str, Sequence[str]],
         task_names: bool,
         earlier: RowChoice | None = None,
+        origin_of: FindOrigin = unknown_origin,
     ) -> None:
         if config.data is None:
             raise UserError("data is not set; add data=PATH, a file of rows or a folder of them")
         self._config = config
         self._saved = saved
         self._task_names = task_names
+        self._origin_of = origin_of
         self._first_release = earlier.first_release if earlier and not config.allow_changes else None
         self._splits = cache(splits_as_first_released if self._first_release else find_splits)
 
@@ -247,7 +250,7 @@ class Curriculum(TrainingRows):
                 raise UserError("eval_every needs rows to validate on: a valid split, valid_data or valid_fraction")
             return None
         rows = _in_file_order(self._capped(tasks, config.valid_rows_per_task))
-        return Evaluation(dataset, without_unusable(dataset, rows))
+        return Evaluation(dataset, without_unusable(dataset, rows), origin_of=self._origin_of)
 
     @property
     def steps(self) -> int:

@@ -25,7 +25,7 @@ from mi_fast.training.engine import Engine, OptimizerState
 from mi_fast.training.log_sinks import MetricsLog
 from mi_fast.training.monitor import Monitor, StepFacts
 from mi_fast.training.recovery import RowDoesNotFit
-from mi_fast.training.run_folder import EXPORT_FILE, RunFolder, headline
+from mi_fast.training.run_folder import EXPORT_FILE, RunFolder
 from mi_fast.training.schedule import make_schedule
 
 _LEAST_ROWS_TO_JUDGE_SKIPS = 10_000  # One bad image in the first batch is not yet 1% of a large dataset.
@@ -241,10 +241,15 @@ class Trainer:
         except OSError as error:  # A full disk must not end the run, whose checkpoint it may have cost too.
             console.say(f"{output} could not be written ({error.strerror or error}); training goes on.")
             return
-        console.say(f"Step {step}: validation score {headline(scores):.2f}")
+        console.say(f"Step {step}: validation score {scores.headline:.2f}")
         if self.log:
-            overall = {f"valid_{name}": scores[name] for name in ("aggregate", "sensitivity", "text_aggregate")}
-            self.log.add(step, overall | {f"valid/{name}": task["mean"] for name, task in scores["tasks"].items()})
+            overall = {
+                "valid_aggregate": scores.aggregate,
+                "valid_sensitivity": scores.sensitivity,
+                "valid_text_aggregate": scores.text_aggregate,
+            }
+            by_task = {f"valid/{name}": task.mean for name, task in scores.tasks.items()}
+            self.log.add(step, {**overall, **by_task})
 
     def _export(self) -> None:
         if self.monitor.bad_steps_in_a_row > 1:

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from mi_fast.data.pictures import say_damaged
+from mi_fast.evaluation.origin import FindOrigin, unknown_origin
 from mi_fast.models.families import family_of
 from mi_fast.models.trainee import Placement, Trainee
 from mi_fast.runtime.console import outlasting_the_log, say
@@ -30,10 +31,17 @@ _MEMORY_ADVICE = (
 _LENGTH_KEYS = frozenset({"steps", "epochs", "text_steps", "text_epochs"})
 
 
-def train(config: TrainConfig, ds_config: str | None = None, *, overwrite: bool = False) -> Path:
+def train(
+    config: TrainConfig,
+    ds_config: str | None = None,
+    *,
+    overwrite: bool = False,
+    origin_of: FindOrigin = unknown_origin,
+) -> Path:
     """Returns the folder of the trained model. Under a launcher, every rank calls this.
 
     With `overwrite`, a run in the same folder that differs is replaced. One that does not is resumed, as always.
+    `origin_of` tells what the validation's scores record as the origin of their rows.
     """
     ranks = join_ranks()
     run = RunFolder(config.output)
@@ -45,12 +53,12 @@ def train(config: TrainConfig, ds_config: str | None = None, *, overwrite: bool 
         select_kernels(config.kernels, ranks.device)
         with holding_folder(run.path, ranks):
             try:
-                trainer = _prepare(settled, plan, run, ranks, afresh=False)
+                trainer = _prepare(settled, plan, run, ranks, origin_of, afresh=False)
             except Differs:
                 if not overwrite:
                     raise
                 plan, settled = plan_deepspeed(ds_path, config, ranks.device, ranks.count)
-                trainer = _prepare(settled, plan, run, ranks, afresh=True)
+                trainer = _prepare(settled, plan, run, ranks, origin_of, afresh=True)
             if trainer:
                 trainer.train()
                 _summarise(trainer)
@@ -59,13 +67,15 @@ def train(config: TrainConfig, ds_config: str | None = None, *, overwrite: bool 
 
 
 def _open(
-    config: TrainConfig, placement: Placement, checkpoint: Path | None, earlier: RowChoice | None
+    config: TrainConfig, placement: Placement, checkpoint: Path | None, earlier: RowChoice | None, origin_of: FindOrigin
 ) -> tuple[Trainee, Curriculum]:
     """The model to go on from, and the data as that model words it."""
     family = family_of(str(checkpoint or config.model))  # A resumed run's first model may be gone.
     start = family.training().start(config, checkpoint)
     prompt_mode = config.prompt_mode or start.prompt_mode
-    curriculum = Curriculum(config, start.templates, task_names=prompt_mode == "task_name", earlier=earlier)
+    curriculum = Curriculum(
+        config, start.templates, task_names=prompt_mode == "task_name", earlier=earlier, origin_of=origin_of
+    )
     return start.make_trainee(curriculum, placement), curriculum
 
 
@@ -90,7 +100,9 @@ def _check_steps_are_left(run: RunFolder, done: int, steps: int, changes: Mappin
         )
 
 
-def _prepare(config: TrainConfig, plan: DeepSpeedPlan, run: RunFolder, ranks: Ranks, *, afresh: bool) -> Trainer | None:
+def _prepare(
+    config: TrainConfig, plan: DeepSpeedPlan, run: RunFolder, ranks: Ranks, origin_of: FindOrigin, *, afresh: bool
+) -> Trainer | None:
     """None if the run has finished. `afresh` replaces what the folder holds, once the new run is known to work."""
     now: dict[str, Any] = {
         "settings": identity.decisive_settings(config),
@@ -105,7 +117,7 @@ def _prepare(config: TrainConfig, plan: DeepSpeedPlan, run: RunFolder, ranks: Ra
     checkpoint = None if afresh else ranks.first(run.checkpoints.newest_sound)
     earlier = ranks.first(lambda: read_row_choice(run.path)) if checkpoint else None
     placement = preparation.make_placement(config, plan, ranks)
-    trainee, curriculum = _open(config, placement, checkpoint, earlier)
+    trainee, curriculum = _open(config, placement, checkpoint, earlier, origin_of)
     now["steps"] = curriculum.steps
     now["content"] |= curriculum.describe()
     require_same(now["settings"] | now["content"], ranks)

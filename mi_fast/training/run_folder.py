@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from mi_fast.evaluation.descriptions import differences
 from mi_fast.evaluation.files import PREDICTIONS_FILE, PROGRESS_FOLDER, SCORES_FILE
 from mi_fast.models.families import is_model_file_name
@@ -13,6 +15,7 @@ from mi_fast.runtime.errors import UserError
 from mi_fast.runtime.files import check_format, read_json, read_json_object, remove, write_json, write_text
 from mi_fast.runtime.locks import LOCK_FILE
 from mi_fast.runtime.outputs import Differs, Guard, check_all_ours, remove_ours
+from mi_fast.schema.scores import Scores
 from mi_fast.training import identity
 from mi_fast.training.checkpoints import STEP_PATTERN, Checkpoints, is_checkpoint_file, step_name, step_of
 from mi_fast.training.config import CONFIG_FILE, RUN_FILE, TrainConfig, config_to_yaml
@@ -28,10 +31,6 @@ _MODEL_NAME = re.compile(r"model(-step-\d{8}(-\d+)?)?")
 _SHAPE_KEYS = frozenset(
     {*identity.SOURCE_KEYS, "bins", "bpe_size", "lora_rank", "lora_alpha", "freeze_resnet", "optimizer"}
 )
-
-
-def headline(scores: Mapping[str, Any]) -> float:
-    return scores["text_aggregate"] if scores["aggregate"] is None else scores["aggregate"]
 
 
 def _is_validation_file(path: Path) -> bool:
@@ -144,4 +143,4 @@ class RunFolder:
             return None
         latest = {"data": scores[max(scores)].get("data")}
         comparable = [step for step, own in scores.items() if not differences(own, latest)]
-        return max(comparable, key=lambda step: headline(scores[step]))
+        return max(comparable, key=lambda step: msgspec.convert(scores[step], Scores).headline)

@@ -16,7 +16,7 @@ def test_the_top_options_are_those_of_full_ranking_from_a_part_of_the_work(top, 
     options = [f"{colour} {number}" for colour in ("green", "red", "blue", "pink") for number in range(300)]
     rows = [{"instruction": f"Say {text}", "options": options} for text in ("red 3", "blue blue 5", "green 1")]
     nodes = []
-    with model.predictor.model.decoder.register_forward_hook(lambda _, __, states: nodes.append(len(states))):
+    with model.answerer.model.decoder.register_forward_hook(lambda _, __, states: nodes.append(len(states))):
         full = model.predict(rows)
         every_node = sum(nodes)
         searched = model.predict(rows, top=top)
@@ -30,7 +30,7 @@ def test_the_top_options_are_those_of_full_ranking_from_a_part_of_the_work(top, 
 
 def test_rows_that_share_many_options_tokenize_them_once(tuned, monkeypatch):
     model, tokenized = mi_fast.load(tuned), []
-    codec = model.predictor.codec
+    codec = model.answerer.codec
     monkeypatch.setattr(codec, "option", lambda *arguments: tokenized.append(arguments) or codec.answer(*arguments))
     for text in ("red", "blue"):
         model.predict([{"instruction": f"Say {text}", "options": [f"red {n}" for n in range(50)]}] * 3, top=1)

@@ -63,7 +63,7 @@ def test_thousands_of_options_score_as_teacher_forcing_does(model, tuned):
     rows = [{"instruction": "Say red", "options": options}, {"instruction": "Say red", "options": options[-2:]}]
     many, few = ([option["logprob"] for option in result["options"]] for result in model.predict(rows))
     assert many[-2:] == pytest.approx(few, abs=1e-4)
-    codec, plain = model.predictor.codec, read_model(str(tuned)).build().eval()
+    codec, plain = model.answerer.codec, read_model(str(tuned)).build().eval()
     prompt = codec.prompt(Template.parse("Say red"), {}, [], (1, 1))
     for index in (0, 1, 10, 100, 4997, 4998, 4999):
         example = Example(prompt, 0, codec.answer(parse_value(options[index]), (1, 1)))
@@ -91,7 +91,7 @@ def test_an_answer_that_hits_the_limit_says_so(model):
 
 def test_each_image_passes_the_resnet_once(tuned, rows, squares):
     model, counts = mi_fast.load(tuned, batch_size=3), []
-    model.predictor.model.resnet.register_forward_hook(lambda _, inputs, __: counts.append(len(inputs[0])))
+    model.answerer.model.resnet.register_forward_hook(lambda _, inputs, __: counts.append(len(inputs[0])))
     model.predict(rows * 2, image_root=squares)
     assert sum(counts) == 4 + 1
 

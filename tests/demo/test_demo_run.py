@@ -40,6 +40,7 @@ def test_a_short_run_learns_from_the_picture(tmp_path):
     keys = {"tasks": "image_caption", "mixture": "multimodal", "steps": 400, "batch_size": 16}
     model = train(read_config("demo", keys | {"data": data, "output": tmp_path / "run"}))
     seen, blacked_out, chance = demo.compare(model, data, ["valid"], tmp_path / "scores")
+    seen, blacked_out = seen.to_json(), blacked_out.to_json()
     assert seen["aggregate"] > max(blacked_out["aggregate"], chance["image_caption"]) + 25
 
 

@@ -6,10 +6,10 @@ import torch
 import torch.nn.functional as F
 from PIL import Image
 
-from mi_fast.evaluation.attention import patch_attention
 from mi_fast.evaluation.heat_maps import overlay
 from mi_fast.models.ofa.batches.packing import Example, Shape, pack_prompts
 from mi_fast.models.ofa.checkpoints.scratch import scratch_bundle
+from mi_fast.models.ofa.decoding.attention import patch_attention
 from mi_fast.models.ofa.network.architecture import SIZES, Settings
 from mi_fast.models.ofa.tokens.vocabulary import Vocabulary
 from tests.support import read_jsonl, run_cli, write_jsonl

@@ -7,8 +7,9 @@ from PIL import Image
 from mi_fast.benchmark.built_ins import BUILT_INS
 from mi_fast.benchmark.registry import TASKS
 from mi_fast.data.dataset import open_dataset
-from mi_fast.evaluation.probes import OptionOrders, OtherTasks
-from mi_fast.models.ofa.decoding.predictor import Answer, Predictor
+from mi_fast.evaluation.probe_wordings import OptionOrders, OtherTasks
+from mi_fast.models.answerer import Answer
+from mi_fast.models.ofa.decoding.predictor import Predictor
 from mi_fast.schema.values import Value
 from tests.support import read_jsonl, run_cli, write_jsonl
 
@@ -30,7 +31,7 @@ def answer_by(monkeypatch, rule):
 
     def answer(self, requests, decoding):
         for request in requests:
-            yield request, [Answer(Value("text", (rule(request.row, w),)), None, None) for w in request.wordings]
+            yield request, [Answer(Value("text", (rule(request.row, w),))) for w in request.wordings]
 
     monkeypatch.setattr(Predictor, "answer", answer)
 

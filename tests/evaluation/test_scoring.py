@@ -6,10 +6,10 @@ import random
 import pytest
 from rouge_score.rouge_scorer import RougeScorer
 
-from mi_fast.evaluation.scoring import score_file
 from mi_fast.metrics.registry import METRICS
 from mi_fast.runtime.errors import UserError
 from mi_fast.schema.values import parse_value
+from tests.evaluation.helpers import score_file
 from tests.support import run_cli, write_jsonl
 
 LEFT, RIGHT, WIDE = [0, 0, 10, 10], [20, 0, 30, 10], [0, 0, 20, 10]

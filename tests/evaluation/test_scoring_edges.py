@@ -4,10 +4,10 @@ import statistics
 
 import pytest
 
-from mi_fast.evaluation.scoring import score_file
 from mi_fast.metrics.accuracy import accuracy, same_answer
 from mi_fast.metrics.boxes import box_accuracy, box_f1
 from mi_fast.schema.values import parse_value
+from tests.evaluation.helpers import score_file
 from tests.support import write_jsonl
 
 LEFT, NEAR_LEFT, RIGHT = [0, 0, 10, 10], [0, 0, 10, 11], [20, 0, 30, 10]

@@ -23,7 +23,7 @@ def write_evaluation(tmp_path):
         ]
         scores = score_file(write_jsonl(tmp_path / name / "predictions.jsonl", lines))
         data = {"origin": origin, "fingerprint": hashlib.sha256(repr([row[:2] for row in rows]).encode()).hexdigest()}
-        (tmp_path / name / "scores.json").write_text(json.dumps(scores | {"data": data}))
+        (tmp_path / name / "scores.json").write_text(json.dumps(scores.to_json() | {"data": data}))
         return tmp_path / name
 
     return write

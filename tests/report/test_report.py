@@ -12,7 +12,7 @@ from mi_fast.benchmark.registry import TASKS
 from mi_fast.data.dataset import open_dataset
 from mi_fast.data.splits import files_for
 from mi_fast.demo.data import make_demo_data
-from mi_fast.evaluation.origin import data_origin
+from mi_fast.demo.origin import data_origin
 from mi_fast.report.charts import sensitivity_bars, study_curves
 from mi_fast.report.examples import least_consistent
 from mi_fast.report.page import write_report

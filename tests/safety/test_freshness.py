@@ -23,7 +23,7 @@ FROM_A_MODEL = {"bins": None, "bpe_size": None, "steps": 2}
 @pytest.fixture
 def interrupted(tuned, data, tmp_path, monkeypatch, capsys):
     """The folder of an evaluation that was stopped with one of its 12 rows left."""
-    records, done = evaluate_module._records, []
+    records, done = evaluate_module.prediction_lines, []
 
     def all_but_one(index, *rest):
         if len(done) == 11:
@@ -32,7 +32,7 @@ def interrupted(tuned, data, tmp_path, monkeypatch, capsys):
         return records(index, *rest)
 
     with monkeypatch.context() as patch:
-        patch.setattr(evaluate_module, "_records", all_but_one)
+        patch.setattr(evaluate_module, "prediction_lines", all_but_one)
         assert run_cli(capsys, "evaluate", "--model", tuned, "--data", data, "--output", tmp_path / "e")[0] == 130
     return tmp_path / "e"
 
@@ -171,6 +171,7 @@ def test_a_half_moved_build_is_refused_until_it_is_run_again(tmp_path, monkeypat
 def test_the_best_checkpoint_is_not_chosen_by_a_score_on_other_validation_rows(tmp_path):
     for step, score, pictures in ((1, 99, "old"), (2, 60, "new"), (3, 50, "new")):
         (tmp_path / f"checkpoints/step-{step:08d}").mkdir(parents=True)
-        scores = {"aggregate": score, "data": {"pictures": pictures}}
+        scores = {"aggregate": score, "data": {"pictures": pictures}, "tasks": {}}
+        scores |= dict.fromkeys(["aggregate_max", "sensitivity", "text_aggregate"])
         write_jsonl(tmp_path / f"valid/step-{step:08d}/scores.json", [scores])
     assert RunFolder(tmp_path).best_step() == 2

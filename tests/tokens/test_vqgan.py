@@ -76,7 +76,7 @@ def test_a_model_learns_to_draw_and_to_read_codes(ds_config, squares, tmp_path):
     )
     assert Image.open(results[0]["prediction"]["image"]).size == (12, 12)
     if steps > 2:
-        coder = model.predictor.coder
+        coder = model.answerer.coder
         for result, wanted in zip(results, (first, second)):
             coder.draw(coder.encode(wanted["image"])).save(tmp_path / "wanted.png")
             assert Image.open(result["prediction"]["image"]).tobytes() == Image.open(tmp_path / "wanted.png").tobytes()

@@ -9,11 +9,11 @@ import torch
 from torch import Tensor
 
 from mi_fast.data.decoders import PillowDecoder
+from mi_fast.models.answerer import Request
 from mi_fast.models.ofa.batches.batch import Prompts, to_device
 from mi_fast.models.ofa.batches.loader import Images
 from mi_fast.models.ofa.batches.packing import Example, Shape, pack_prompts, power_of_two
 from mi_fast.models.ofa.decoding.options import OptionEncoder, OptionSet
-from mi_fast.models.ofa.decoding.requests import Request
 from mi_fast.models.ofa.network.architecture import Settings
 from mi_fast.models.ofa.network.ofa import OFA
 from mi_fast.models.ofa.tokens.codec import Codec
@@ -27,8 +27,10 @@ from mi_fast.schema.rows import Row
 _PIXELS_PER_RESNET_PASS = {"cuda": 64 * 384**2, "cpu": 2 * 384**2}  # A CPU is fastest while its cache holds them.
 _LEAST_GRAPHED_TEXT = 64
 _BLACK = None  # The key of the picture that a row without one sees.
+_NO_IMAGE = -1  # The slot of a prompt without patches.
 
 Features = dict[ImageSource | None, Tensor]
+GraphOf = Callable[[Callable, int], Graphed | None]  # The graphs of a function for so many inputs, if it has any.
 
 
 class Question(NamedTuple):
@@ -68,7 +70,7 @@ class Batcher:
     codec: Codec
     device: torch.device
     batch_size: int
-    graph_of: Callable[[Callable, int], Graphed | None]  # The graphs of a function for so many inputs, if it has any.
+    graph_of: GraphOf
 
     def __post_init__(self) -> None:
         self._options = OptionEncoder(self.codec)
@@ -100,8 +102,11 @@ class Batcher:
 
     def _features(self, group: _Group, known: Features) -> Features:
         """Each row's ResNet features, taken from `known` where they are there."""
-        omits = self.settings.missing_image == "omit"
-        slots = {row.image: group.images.find(row)[0] for row in group.rows if row.image or not omits}
+        shows_black = self.settings.missing_image == "black"
+        slots = {}
+        for row in group.rows:
+            if row.image or shows_black:
+                slots[row.image], _ = group.images.find(row)
         known = known | self._black_features
         features = {key: known[key] for key in slots if key in known}
         new = [key for key in slots if key not in known]
@@ -111,7 +116,8 @@ class Batcher:
         for first in range(0, len(new), at_once):
             keys = new[first : first + at_once]
             resnet = self.graph_of(self.model.resnet, len(keys)) or self.model.resnet
-            features.update(zip(keys, resnet(group.pixels[[slots[key] for key in keys]])))
+            pixels = group.pixels[[slots[key] for key in keys]]
+            features.update(zip(keys, resnet(pixels)))
         if _BLACK in new:
             self._black_features = {_BLACK: features[_BLACK].clone()}  # A view would keep its whole pass alive.
         return features
@@ -120,7 +126,7 @@ class Batcher:
         keys = [question.request.row.image for question in questions]
         distinct = dict.fromkeys(key for key in keys if key in features)
         slots = {key: slot for slot, key in enumerate(distinct)}
-        examples = [Example(question.prompt, slots.get(key, -1)) for question, key in zip(questions, keys)]
+        examples = [Example(question.prompt, image=slots.get(key, _NO_IMAGE)) for question, key in zip(questions, keys)]
         prompts = pack_prompts(examples, self.settings.grid, self._shape(examples, len(slots)))
         if slots:
             stacked = torch.stack([features[key] for key in slots])

@@ -1,7 +1,7 @@
 """A row's options as tokens. Rows often share a long list of them, which is then tokenized only once."""
 
 from collections.abc import Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 
 from mi_fast.models.ofa.decoding.tries import HostTrie, Options
 from mi_fast.models.ofa.tokens.codec import Codec
@@ -14,6 +14,8 @@ _ANY_SIZE = (1, 1)
 
 
 class OptionSet:
+    """The tokens of each option, with its `</s>`."""
+
     def __init__(self, tokens: Options) -> None:
         self.tokens = tokens
 
@@ -33,7 +35,7 @@ class OptionSet:
 class OptionEncoder:
     def __init__(self, codec: Codec) -> None:
         self._codec = codec
-        self._encode_texts = lru_cache(_KEPT_LISTS)(lambda options: self._encode(options, _ANY_SIZE))
+        self._encode_texts = lru_cache(maxsize=_KEPT_LISTS)(partial(self._encode, size=_ANY_SIZE))
 
     def encode(self, options: tuple[Value, ...], size: Size) -> OptionSet:
         # The tokens of a box depend on the picture's size, and those of an image on its file.

@@ -1,45 +1,38 @@
-"""Rows to answers. One encoder output serves the search and the ranking."""
+"""OFA as an answerer. It owns the model on its device, and decides when fast kernels and graphs take over."""
 
-import zlib
-from collections import defaultdict
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import AbstractContextManager, closing, nullcontext
 from itertools import chain, islice
-from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from mi_fast.benchmark.built_ins import BUILT_INS
-from mi_fast.data.dataset import Dataset, open_dataset
-from mi_fast.data.decoders import DecoderName, make_decoder
-from mi_fast.data.sampling import mix
+from mi_fast.data.decoders import make_decoder
 from mi_fast.kernels import backend
-from mi_fast.models.decoding import Decoding
+from mi_fast.models.answerer import Answerer, Mishaps, PromptAttention, Request, Wording
+from mi_fast.models.decoding import MAX_TOKENS, Decoding
 from mi_fast.models.ofa.batches.batch import Prompts
 from mi_fast.models.ofa.checkpoints.bundle import Bundle
-from mi_fast.models.ofa.decoding.batches import Batcher, EncoderBatch, Question
-from mi_fast.models.ofa.decoding.constraints import BoxGrammar, CodeGrid, Constraint, FreeText, OptionTrie
-from mi_fast.models.ofa.decoding.requests import Answer, Request, Wording
-from mi_fast.models.ofa.decoding.search import Hypothesis, search
-from mi_fast.models.ofa.decoding.top_options import top_options
+from mi_fast.models.ofa.decoding.answers import BatchDecoder, DecodedAnswer
+from mi_fast.models.ofa.decoding.attention import patch_attention
+from mi_fast.models.ofa.decoding.batches import Batcher, EncoderBatch
+from mi_fast.models.ofa.decoding.constraints import TOKENS_PER_BOX
 from mi_fast.models.ofa.decoding.tree_decoder import TreeDecoder
-from mi_fast.models.ofa.decoding.tries import Tries
 from mi_fast.models.ofa.network.encoder import EncoderLayer, Memory
 from mi_fast.models.ofa.network.op_cases import inference_cases
-from mi_fast.models.ofa.tokens.codec import Codec
+from mi_fast.models.ofa.tokens.codec import Codec, prompt_pieces, text_runs
 from mi_fast.models.ofa.tokens.codes import ImageCoder
 from mi_fast.runtime import kernel_proof
-from mi_fast.runtime.console import say
-from mi_fast.runtime.devices import Precision, activation_dtype, explaining_memory, resolve_precision
+from mi_fast.runtime.choices import DecoderName, Precision
+from mi_fast.runtime.devices import activation_dtype, explaining_memory, resolve_precision
+from mi_fast.runtime.errors import UserError
 from mi_fast.runtime.graph_proof import ProvenGraphs
 from mi_fast.runtime.graphs import Graphed
 from mi_fast.runtime.ranks import Ranks
+from mi_fast.schema.rows import Row
 from mi_fast.schema.values import Value
-
-__all__ = ["Answer", "Predictor", "Request", "Wording", "report_cuts"]
 
 Item = TypeVar("Item")
 
@@ -48,20 +41,15 @@ _USUAL_PROMPT_TOKENS = 64
 _LARGEST_DEFAULT_BATCH = 256
 _MOST_GRAPHED_PROMPTS = 8  # Larger batches keep a GPU busy without graphs.
 _GRAPHS = 32
-_TOKENS_PER_BOX = 4
+_MOST_MEASURED_CHARACTERS = 16 * MAX_TOKENS  # More text than this is over any length limit.
 _ROWS_WORTH_COMPILING = 256  # A GPU answers fewer with the plain ops sooner than it compiles its kernels.
-
-
-def report_cuts(count: int) -> None:
-    if count:
-        say(f"{count:,} prompts were too long, and were cut in their longest field.")
 
 
 def _compiles_kernels(device: torch.device) -> bool:
     return device.type == "cuda"
 
 
-class Predictor:
+class Predictor(Answerer):
     """With `cuda_graphs=None`, a GPU replays small batches from graphs once it has warmed up; with True, at once."""
 
     def __init__(
@@ -75,6 +63,7 @@ class Predictor:
     ) -> None:
         self.settings = bundle.settings
         self.instructions = bundle.instructions
+        self.uses_task_names = self.settings.prompt_mode == "task_name"
         self.device = device
         self.batch_size = batch_size or self._default_batch_size()
         with self._own_device():
@@ -86,6 +75,8 @@ class Predictor:
         self.codec = Codec(bundle.vocabulary, bundle.bin_grid, self.coder.encode if self.coder else None)
         self._batcher = Batcher(self.model, self.settings, self.codec, device, self.batch_size, self._graph_of)
         self._tree = TreeDecoder(self.model)
+        self._batch_decoder = BatchDecoder(self._tree, self.codec, self.coder, device, self._graph_of)
+
         self._graphed: dict[Callable, Graphed] = {}
         self._rows_so_far = 0
         self._is_warm = False
@@ -116,12 +107,13 @@ class Predictor:
             }
         self._is_warm = True
 
-    def warm_up_for(self, rows: int, ranks: Ranks) -> None:
-        """Before the ranks share out a job of that many rows, so that all answer with the same kernels."""
+    def prepare_for(self, rows: int, ranks: Ranks) -> None:
+        """Warms up now or not at all, so that all ranks answer with the same kernels."""
         if rows >= _ROWS_WORTH_COMPILING:
             self.warm_up(ranks)
 
     def _keep_biases(self) -> None:
+        """Has each encoder layer build its position bias once, since the weights no longer change."""
         for layer in self.model.parts(EncoderLayer):
             layer.known_biases = {}
 
@@ -156,27 +148,6 @@ class Predictor:
         tokens_per_prompt = self.settings.grid**2 + _USUAL_PROMPT_TOKENS
         return min(_TOKENS_PER_BATCH[self.device.type] // tokens_per_prompt, _LARGEST_DEFAULT_BATCH)
 
-    def open(
-        self,
-        data: Path,
-        files: Sequence[Path],
-        instructions: Path | None = None,
-        image_root: Path | None = None,
-        *,
-        needs_target: bool = True,
-    ) -> Dataset:
-        """The rows, worded as this model expects."""
-        return open_dataset(
-            data,
-            files,
-            instructions,
-            image_root,
-            self.instructions,
-            task_names=self.settings.prompt_mode == "task_name",
-            needs_target=needs_target,
-            built_ins=BUILT_INS,
-        )
-
     def _graph_of(self, function: Callable, count: int) -> Graphed | None:
         return self._graphed.get(function) if count <= _MOST_GRAPHED_PROMPTS else None
 
@@ -194,17 +165,13 @@ class Predictor:
                     return
                 yield item
 
-    def encoder_inputs(self, requests: Iterable[Request]) -> Iterator[tuple[list[Request], Tensor, Prompts]]:
-        """For analyses of the encoder: each batch's request per prompt, and the arguments of `model.encode`."""
-        for batch in self._computed(self._batcher.batches(self._warmed_for(requests), self.image_decoder)):
-            yield [question.request for question in batch.questions], batch.features, batch.prompts
-
-    def answer(self, requests: Iterable[Request], decoding: Decoding) -> Iterator[tuple[Request, list[Answer]]]:
-        """An answer for each wording, in the order of the requests. Put rows on one image next to each other."""
+    def answer(self, requests: Iterable[Request], decoding: Decoding) -> Iterator[tuple[Request, list[DecodedAnswer]]]:
         return self._computed(self._answers(self._warmed_for(requests), decoding))
 
-    def _answers(self, requests: Iterable[Request], decoding: Decoding) -> Generator[tuple[Request, list[Answer]]]:
-        answers: list[Answer] = []  # A request's wordings may lie in two batches.
+    def _answers(
+        self, requests: Iterable[Request], decoding: Decoding
+    ) -> Generator[tuple[Request, list[DecodedAnswer]]]:
+        answers: list[DecodedAnswer] = []  # A request's wordings may lie in two batches.
         with explaining_memory(f"lower the batch size from {self.batch_size}, or the beam"):
             for batch in self._batcher.batches(requests, self.image_decoder):
                 for question, answer in zip(batch.questions, self._answer_batch(batch, decoding)):
@@ -213,83 +180,45 @@ class Predictor:
                         yield question.request, answers
                         answers = []
 
-    def _answer_batch(self, batch: EncoderBatch, decoding: Decoding) -> list[Answer]:
+    def _answer_batch(self, batch: EncoderBatch, decoding: Decoding) -> list[DecodedAnswer]:
         encode = self._graph_of(self.model.encode, len(batch.questions)) or self.model.encode
         memory = encode(batch.features, batch.prompts)
-        generated = self._generate(batch.questions, memory, decoding)
-        ranked = self._rank(batch.questions, memory)
-        answers = []
-        for index, question in enumerate(batch.questions):
-            hypothesis = generated.get(index)
-            value = self._value(question, hypothesis, decoding) if hypothesis else None
-            answers.append(Answer(value, hypothesis, ranked.get(index)))
-        return answers
+        return self._batch_decoder.answers(batch.questions, memory, decoding)
 
-    def _rank(self, questions: Sequence[Question], memory: Memory) -> dict[int, np.ndarray]:
-        """By the index of each question that asks for it."""
-        groups = defaultdict(list)  # Image codes have positions of their own, so they go apart from text.
-        for index, question in enumerate(questions):
-            if question.request.rank:
-                groups[question.request.row.output == "image"].append(index)
+    def encoder_inputs(self, requests: Iterable[Request]) -> Iterator[tuple[list[Request], Tensor, Prompts]]:
+        """Each batch's request per prompt, and the arguments of `model.encode`."""
+        batches = self._batcher.batches(self._warmed_for(requests), self.image_decoder)
+        for batch in self._computed(batches):
+            yield [question.request for question in batch.questions], batch.features, batch.prompts
 
-        ranked: dict[int, np.ndarray] = {}
-        for codes, chosen in groups.items():
-            options = [questions[index].options for index in chosen]
-            tops = [questions[index].request.top for index in chosen]
-            ranked.update(zip(chosen, top_options(self._tree, memory.select(chosen), options, tops, codes=codes)))
-        return ranked
+    def attention(self, requests: Iterable[Request]) -> Iterator[PromptAttention]:
+        with explaining_memory(f"lower the batch size from {self.batch_size}"):
+            for asked, features, prompts in self.encoder_inputs(requests):
+                grid = prompts.grid
+                weights = patch_attention(self.model, features, prompts).unflatten(-1, (grid, grid)).cpu().numpy()
+                if not np.isfinite(weights).all():
+                    raise UserError("the attention weights are not finite; try --precision fp32")
+                patch_shares = grid**2 / prompts.starts.diff()
+                for request, own_weights, uniform in zip(asked, weights, patch_shares.tolist()):
+                    yield PromptAttention(request.row, own_weights, uniform)
 
-    def _generate(self, questions: Sequence[Question], memory: Memory, decoding: Decoding) -> dict[int, Hypothesis]:
-        """By the index of each question that asks for it."""
-        groups = defaultdict(list)  # One search has one kind of constraint.
-        for index, question in enumerate(questions):
-            if question.request.generate:
-                groups[question.request.row.output or "text", _walks_trie(question, decoding)].append(index)
+    def written_prompt(self, row: Row, wording: Wording) -> Value:
+        pieces = prompt_pieces(wording.template, row.fields, wording.shown_options)
+        return Value("parts", tuple(text_runs(pieces)))
 
-        generated: dict[int, Hypothesis] = {}
-        for (output, walks_trie), chosen in groups.items():
-            group = [questions[index] for index in chosen]
-            hypotheses = search(
-                self._tree,
-                memory.select(chosen),
-                self._constraint(output, walks_trie, group, decoding),
-                decoding,
-                seeds=[_seed(question, decoding.seed) for question in group] if decoding.sample else [],
-                graphed_step=self._graph_of(self._tree.step, len(chosen)),
-            )
-            generated.update(zip(chosen, hypotheses))
-        return generated
+    def answer_length(self, text: str, boxes: int) -> int:
+        text_tokens = self.codec.vocabulary.encode(text[:_MOST_MEASURED_CHARACTERS])
+        return len(text_tokens) + TOKENS_PER_BOX * boxes
 
-    def _constraint(self, output: str, walks_trie: bool, questions: list[Question], decoding: Decoding) -> Constraint:
-        vocabulary = self.codec.vocabulary
-        limits = [question.request.max_tokens for question in questions]
-        if walks_trie:
-            tries = Tries.build([question.options.tokens for question in questions], self.device)
-            return OptionTrie(tries, decoding.renormalise, codes=output == "image")
-        if output == "image":
-            return CodeGrid(len(questions), self.settings.code_grid**2, vocabulary, self.device)
-        if output == "text":
-            return FreeText(limits, decoding.min_tokens, decoding.no_repeat_ngram, self.device)
-        is_list = output == "boxes"
-        most_boxes = [max(limit // _TOKENS_PER_BOX, 1) if is_list else 1 for limit in limits]
-        return BoxGrammar(most_boxes, is_list, vocabulary, self.codec.grid.last_bin, self.device)
+    def describe(self) -> dict[str, Any]:
+        return {"precision": self.precision, **self.settings.describe()}
 
-    def _value(self, question: Question, hypothesis: Hypothesis, decoding: Decoding) -> Value | None:
-        row = question.request.row
-        if _walks_trie(question, decoding):
-            return row.options[question.options.tokens.index(hypothesis.tokens)]
-        if row.output == "image":
-            return None
-        value = self.codec.decode(hypothesis.tokens, question.size if row.image else None)
-        return Value("boxes", tuple(value.boxes)) if row.output == "boxes" else value
+    def check_can_answer(self, row: Row) -> None:
+        if row.output == "image" and self.coder is None:
+            raise UserError(f"{row.place}: an image as the answer needs a VQ-GAN; give --vqgan")
 
-
-def _walks_trie(question: Question, decoding: Decoding) -> bool:
-    return decoding.decode == "constrained" and bool(question.request.row.options)
-
-
-def _seed(question: Question, seed: int) -> int:
-    """From the row's content, so that its place in the file does not matter."""
-    row = question.request.row
-    name = row.image.name.rpartition("/")[2] if row.image else ""
-    return mix(seed, zlib.crc32(repr((row.id, name, question.prompt)).encode()))
+    def take_mishaps(self) -> Mishaps:
+        mishaps = Mishaps(cut_prompts=self.codec.cuts["prompts"], damaged_pictures=set(self.image_decoder.damaged))
+        self.codec.cuts.clear()
+        self.image_decoder.damaged.clear()
+        return mishaps

@@ -23,11 +23,6 @@ class _Chunk(NamedTuple):
     nodes: int  # An upper bound.
 
 
-def best_first(logprobs: np.ndarray) -> np.ndarray:
-    """The order of the options. Of two with equal scores, the earlier one comes first."""
-    return np.argsort(-logprobs, kind="stable")
-
-
 def require_finite(logprobs: np.ndarray) -> None:
     if not np.isfinite(logprobs).all():
         raise UserError(NOT_FINITE)
@@ -58,7 +53,7 @@ def _chunks(sample: int, options: Options, limit: int) -> Iterator[_Chunk]:
     """In sorted order, options with a common prefix are neighbours, and so mostly fall into one chunk."""
     chosen: list[int] = []
     nodes = 1  # The root.
-    for index in sorted(range(len(options)), key=options.__getitem__):
+    for index in sorted(range(len(options)), key=lambda index: options[index]):
         own_nodes = len(options[index]) - 1  # `</s>` is no input.
         if chosen and nodes + own_nodes > limit:
             yield _Chunk(sample, chosen, nodes)
@@ -83,13 +78,17 @@ def rank_options(
         chunks += _chunks(sample, options, nodes_per_pass)
     logprobs = [np.empty(len(options)) for options in options_of_samples]
 
-    for indices in into_passes([chunk.nodes for chunk in chunks], nodes_per_pass, decoder.model.absorbed_queries):
+    node_counts = [chunk.nodes for chunk in chunks]
+    for indices in into_passes(node_counts, nodes_per_pass, decoder.model.absorbed_queries):
         group = [chunks[index] for index in indices]
-        tokens = [[options_of_samples[chunk.sample][index] for index in chunk.options] for chunk in group]
+        tokens = []
+        for chunk in group:
+            tokens.append([options_of_samples[chunk.sample][index] for index in chunk.options])
         tries = Tries.build(tokens, memory.states.device)
         states = decoder.node_states(memory.select([chunk.sample for chunk in group]), tries.nodes, codes)
         edges = decoder.edge_logprobs(states, tries.edge_nodes, tries.edge_tokens)
-        sums = F.pad(edges.double(), (0, 1))[tries.option_edges].sum(1).cpu()  # Index -1 finds the appended zero.
+        padded_edges = F.pad(edges.double(), (0, 1))  # The -1 that pads `option_edges` finds this zero.
+        sums = padded_edges[tries.option_edges].sum(dim=1).cpu()
         require_finite(sums.numpy())
         for chunk, own in zip(group, sums.split([len(chunk.options) for chunk in group])):
             logprobs[chunk.sample][chunk.options] = own.numpy()

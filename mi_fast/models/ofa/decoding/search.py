@@ -33,10 +33,10 @@ class Hypothesis(NamedTuple):
 class _Beams(NamedTuple):
     """Every field is [samples, beam, ...]."""
 
-    history: Tensor
+    history: Tensor  # The tokens so far, from `<s>`.
     paths: Tensor  # The pool rows of those tokens of `history` that have been decoded.
-    state: Tensor
-    score: Tensor
+    state: Tensor  # The constraint's.
+    score: Tensor  # What the search maximises, not yet divided by length. -inf marks a dead beam.
     logprob: Tensor
 
 
@@ -45,20 +45,38 @@ class _Candidates(NamedTuple):
 
     score: Tensor
     logprob: Tensor
-    parent: Tensor
+    parent: Tensor  # The beam that it continues.
     token: Tensor
 
 
 def _keep_one_sample(allowed: Tensor, uniform: Tensor, settings: Decoding) -> Tensor:
     """Bans all tokens but the one at `uniform` in the cumulative distribution."""
     vocabulary_size = allowed.shape[1]
-    values, tokens = allowed.topk(min(settings.top_k or vocabulary_size, vocabulary_size))
-    weights = (values / settings.temperature).softmax(1)
-    weights = weights * (weights.cumsum(1) - weights < settings.top_p)
+    top_k = min(settings.top_k or vocabulary_size, vocabulary_size)
+    values, tokens = allowed.topk(top_k)
+    weights = (values / settings.temperature).softmax(dim=1)
+    weight_of_better_tokens = weights.cumsum(dim=1) - weights
+    weights = weights * (weight_of_better_tokens < settings.top_p)
+
     # Summed in the order of the ids, so that rounding which swaps two near-equal tokens changes nothing.
-    cumulative = torch.zeros_like(allowed, dtype=torch.float64).scatter_(1, tokens, weights.double()).cumsum(1)
-    chosen = (cumulative <= uniform[:, None] * cumulative[:, -1:]).sum(1, keepdim=True).clamp(max=vocabulary_size - 1)
+    weights_by_id = torch.zeros_like(allowed, dtype=torch.float64).scatter_(1, tokens, weights.double())
+    cumulative = weights_by_id.cumsum(dim=1)
+    threshold = uniform[:, None] * cumulative[:, -1:]
+    chosen = (cumulative <= threshold).sum(dim=1, keepdim=True).clamp(max=vocabulary_size - 1)
     return torch.full_like(allowed, -torch.inf).scatter_(1, chosen, allowed.gather(1, chosen))
+
+
+def _first_beams(constraint: Constraint, beam: int, device: torch.device) -> _Beams:
+    samples = len(constraint.start)
+    # All beams start alike, so only the first may have candidates.
+    first_only = F.pad(torch.zeros(samples, 1, device=device), (0, beam - 1), value=-torch.inf)
+    return _Beams(
+        history=torch.full((samples, beam, 1), BOS, device=device),
+        paths=torch.zeros(samples, beam, 0, dtype=torch.int32, device=device),
+        state=constraint.start[:, None].expand(-1, beam),
+        score=first_only,
+        logprob=first_only,
+    )
 
 
 class _Search:
@@ -80,27 +98,21 @@ class _Search:
         self.graphed_step = graphed_step
         self.device = memory.states.device
         self.steps = constraint.longest + 1
+        # For sampling: [samples, steps], drawn ahead so that a sample's draws do not depend on its batch.
         self.uniforms = np.array([np.random.default_rng(seed).random(self.steps) for seed in seeds])
 
-        samples, beam = len(constraint.start), settings.beam
+        samples = len(constraint.start)
         self.sample_of_slot = list(range(samples))
         self.finished: list[list[Hypothesis]] = [[] for _ in range(samples)]
         self.padded_memory = PaddedMemory.of(memory)
-        self.pool = decoder.empty_pool(_FIRST_POOL_STEPS * samples * beam)
+        self.pool = decoder.empty_pool(_FIRST_POOL_STEPS * samples * settings.beam)
         self.used_rows = 0
-        # All beams start alike, so only the first may have candidates.
-        first_only = F.pad(torch.zeros(samples, 1, device=self.device), (0, beam - 1), value=-torch.inf)
-        self.beams = _Beams(
-            history=torch.full((samples, beam, 1), BOS, device=self.device),
-            paths=torch.zeros(samples, beam, 0, dtype=torch.int32, device=self.device),
-            state=constraint.start[:, None].expand(-1, beam),
-            score=first_only,
-            logprob=first_only,
-        )
+        self.beams = _first_beams(constraint, settings.beam, self.device)
 
     def run(self) -> list[Hypothesis]:
         for step in range(self.steps):
-            candidates = self._candidates(self._decode(step), step)
+            logprobs = self._decode(step)
+            candidates = self._candidates(logprobs, step)
             going = self._collect_finished(candidates)
             if not going:
                 break
@@ -113,8 +125,9 @@ class _Search:
         return [max(hypotheses, key=lambda hypothesis: hypothesis.score) for hypotheses in self.finished]
 
     def _claim_rows(self, count: int) -> Tensor:
+        """The next free rows of the pool of keys and values."""
         if self.used_rows + count > self.pool.shape[1]:
-            self.pool = torch.cat([self.pool, torch.zeros_like(self.pool)], 1)
+            self.pool = torch.cat([self.pool, torch.zeros_like(self.pool)], dim=1)
         self.used_rows += count
         return torch.arange(self.used_rows - count, self.used_rows, device=self.device)
 
@@ -124,9 +137,10 @@ class _Search:
         space, cross_bias = self.decoder.prepare(self.memory, step + 1, self.constraint.codes)
         ids = self.beams.history[:, :, -1]
         own_rows = self._claim_rows(ids.numel())
-        self.beams = self.beams._replace(paths=torch.cat([self.beams.paths, own_rows.view(*ids.shape, 1).int()], 2))
-        paths = self.beams.paths.flatten(0, 1)
-        if self.graphed_step:
+        longer_paths = torch.cat([self.beams.paths, own_rows.view(*ids.shape, 1).int()], dim=2)
+        self.beams = self.beams._replace(paths=longer_paths)
+        paths = longer_paths.flatten(0, 1)
+        if self.graphed_step:  # Padded to the longest path in this space, so that the shape recurs.
             paths = F.pad(paths, (0, space.text + space.codes - paths.shape[1]), value=-1)
         run_step = self.graphed_step or self.decoder.step
         logprobs, self.pool = run_step(
@@ -139,17 +153,23 @@ class _Search:
         return torch.arange(len(self.sample_of_slot), device=self.device)[:, None]
 
     def _candidates(self, logprobs: Tensor, step: int) -> _Candidates:
-        beams, beam, slots = self.beams, self.settings.beam, self._slots()
+        beams = self.beams
+        slots = self._slots()
         allowed = self.constraint.restrict(logprobs, beams.history.flatten(0, 1), beams.state.flatten())
         if self.settings.sample:
             uniform = torch.from_numpy(self.uniforms[self.sample_of_slot, step]).to(self.device)
             allowed = _keep_one_sample(allowed, uniform, self.settings)
-        gains, tokens = allowed.topk(2 * beam)
-        score, choice = (gains + beams.score.view(-1, 1)).view(len(slots), -1).topk(2 * beam)
-        parent = choice // (2 * beam)
+
+        # First each beam's best tokens, and then the best of those over all of a sample's beams.
+        count = 2 * self.settings.beam
+        gains, tokens = allowed.topk(count)
+        totals = gains + beams.score.view(-1, 1)
+        score, choice = totals.view(len(slots), -1).topk(count)
+        parent = choice // count
         token = tokens.view(len(slots), -1)[slots, choice]
-        logprob = beams.logprob[slots, parent] + logprobs[slots * beam + parent, token]
-        return _Candidates(score, logprob, parent, token)
+        parent_row = slots * self.settings.beam + parent
+        logprob = beams.logprob[slots, parent] + logprobs[parent_row, token]
+        return _Candidates(score=score, logprob=logprob, parent=parent, token=token)
 
     def _collect_finished(self, candidates: _Candidates) -> list[int]:
         """Stores the hypotheses that end here, and returns the slots whose search goes on."""
@@ -161,16 +181,18 @@ class _Search:
         is_real = np.isfinite(score)
         ends = token == EOS
 
+        # By OFA's rule, a candidate may end only if it is among the best `beam`.
         endings = np.argwhere((is_real & ends)[:, :beam])
         histories = self.beams.history[:, :, 1:].tolist() if len(endings) else []
-        for slot, rank in endings:
+        for slot, place in endings:
             finished = self.finished[self.sample_of_slot[slot]]
             if len(finished) < beam:
-                tokens = [*histories[slot][int(parent[slot, rank])], EOS]
-                normalised = score[slot, rank].item() / len(tokens) ** self.settings.length_penalty
-                finished.append(Hypothesis(tokens, normalised, logprob[slot, rank].item()))
+                history = histories[slot][int(parent[slot, place])]
+                tokens = [*history, EOS]
+                normalised = score[slot, place].item() / len(tokens) ** self.settings.length_penalty
+                finished.append(Hypothesis(tokens, score=normalised, logprob=logprob[slot, place].item()))
 
-        can_go_on = (is_real & ~ends).any(1)
+        can_go_on = (is_real & ~ends).any(axis=1)
         return [
             slot
             for slot, sample in enumerate(self.sample_of_slot)
@@ -179,16 +201,18 @@ class _Search:
 
     def _advance(self, candidates: _Candidates) -> None:
         """The best candidates that do not end become the beams."""
-        beams, slots = self.beams, self._slots()
-        kept = (candidates.token == EOS).int().argsort(dim=1, stable=True)[:, : self.settings.beam]
-        score, logprob, parent, token = (field.gather(1, kept) for field in candidates)
-        state = self.constraint.advance(beams.state[slots, parent].flatten(), token.flatten())
+        beams = self.beams
+        slots = self._slots()
+        endings_last = (candidates.token == EOS).int().argsort(dim=1, stable=True)
+        places = endings_last[:, : self.settings.beam]
+        kept = _Candidates(*(field.gather(1, places) for field in candidates))
+        state = self.constraint.advance(beams.state[slots, kept.parent].flatten(), kept.token.flatten())
         self.beams = _Beams(
-            history=torch.cat([beams.history[slots, parent], token[:, :, None]], 2),
-            paths=beams.paths[slots, parent],
-            state=state.view_as(token),
-            score=score.masked_fill(token == EOS, -torch.inf),
-            logprob=logprob,
+            history=torch.cat([beams.history[slots, kept.parent], kept.token[:, :, None]], dim=2),
+            paths=beams.paths[slots, kept.parent],
+            state=state.view_as(kept.token),
+            score=kept.score.masked_fill(kept.token == EOS, -torch.inf),
+            logprob=kept.logprob,
         )
 
     def _keep_slots(self, slots: list[int]) -> None:

@@ -15,9 +15,10 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from mi_fast.models.answerer import best_first
 from mi_fast.models.ofa.batches.batch import to_device
 from mi_fast.models.ofa.decoding.options import OptionSet
-from mi_fast.models.ofa.decoding.ranking import NODES_PER_PASS, best_first, into_passes, rank_options, require_finite
+from mi_fast.models.ofa.decoding.ranking import NODES_PER_PASS, into_passes, rank_options, require_finite
 from mi_fast.models.ofa.decoding.tree_decoder import TreeDecoder
 from mi_fast.models.ofa.decoding.tries import HostTrie, Nodes
 from mi_fast.models.ofa.network.encoder import Memory
@@ -76,9 +77,11 @@ class _Search:
     def _part_for(self, options: np.ndarray) -> _Part:
         edge_nodes = self.trie.edge_nodes
         edges = self.trie.option_edges[options]
-        new_nodes = np.unique(edge_nodes[edges[self._is_unknown[edges]]])
+        unknown_edges = edges[self._is_unknown[edges]]
+        real_edges = edges[edges >= 0]
+        new_nodes = np.unique(edge_nodes[unknown_edges])
         return _Part(
-            nodes=np.unique(edge_nodes[edges[edges >= 0]]),
+            nodes=np.unique(edge_nodes[real_edges]),
             new_nodes=new_nodes,
             new_edges=np.flatnonzero(np.isin(edge_nodes, new_nodes)),
         )
@@ -117,7 +120,9 @@ def _decode(
 ) -> list[np.ndarray]:
     """The log-probabilities of each part's new edges, in one pass."""
     nodes = _joined_nodes(tries, parts)
-    new_rows, edge_rows, edge_tokens = [], [], []
+    new_rows = []  # Of the new nodes, among all nodes of the pass.
+    edge_rows = []  # Of each new edge's node, among the new nodes.
+    edge_tokens = []
     new_so_far = 0
     for trie, part, start in zip(tries, parts, nodes.starts.tolist()):
         new_rows.append(start + np.searchsorted(part.nodes, part.new_nodes))
@@ -140,7 +145,10 @@ def _search_all(
     """Runs the samples' searches side by side, to their ends."""
     going = list(searches)
     while going:
-        parts = {sample: part for sample in going if (part := searches[sample].next_part())}
+        parts = {}
+        for sample in going:
+            if part := searches[sample].next_part():
+                parts[sample] = part
         going = list(parts)
         node_counts = [len(part.nodes) for part in parts.values()]
         for indices in into_passes(node_counts, nodes_per_pass, decoder.model.absorbed_queries):
@@ -183,5 +191,6 @@ def top_options(
 
     for sample, top in enumerate(tops):
         if top is not None:
-            found[sample][best_first(found[sample])[top:]] = -np.inf
+            outside_top = best_first(found[sample])[top:]
+            found[sample][outside_top] = -np.inf
     return [found[sample] for sample in range(len(tops))]

@@ -38,7 +38,8 @@ class TreeDecoder:
     def _space(self, depth: int, codes: bool) -> Space:
         if codes:
             return Space(text=0, codes=self.model.code_grid**2 + 1, code_grid=self.model.code_grid)
-        return Space(text=next((count for count in _TEXT_POSITIONS if count >= depth), depth))
+        enough = [count for count in _TEXT_POSITIONS if count >= depth]
+        return Space(text=min(enough, default=depth))
 
     def prepare(self, memory: Memory, depth: int, codes: bool) -> tuple[Space, Tensor]:
         """The positions for paths of up to `depth` tokens, and the cross-attention bias."""
@@ -71,6 +72,7 @@ class TreeDecoder:
         return option_logprobs(states, model.output_weights, model.vocabulary_size, edge_nodes, edge_tokens)
 
     def empty_pool(self, rows: int) -> Tensor:
+        """[layers, rows, key and value, heads, head width]"""
         size = self.model.size
         return self.model.embed_tokens.new_zeros(size.decoder_layers, rows, 2, size.heads, size.head_width)
 
@@ -92,9 +94,11 @@ class TreeDecoder:
 
         def attend(layer: DecoderLayer, qkv: Tensor) -> Tensor:
             known = pool[layer.index].index_copy_(0, own_rows, qkv[:, 1:])
-            return tree_attention(qkv[:, 0], known, paths, self._self_biases[space][layer.index], model.size.scale)
+            self_bias = self._self_biases[space][layer.index]
+            return tree_attention(qkv[:, 0], known, paths, self_bias, model.size.scale)
 
         beams = len(ids) // len(memory.states)
-        context = Absorbed(memory.states, memory.masked_bias(bias[:, None, None].expand(-1, 1, beams, -1)))
+        bias_of_beams = bias[:, None, None].expand(-1, 1, beams, -1)
+        context = Absorbed(memory.states, memory.masked_bias(bias_of_beams))
         hidden = model.decoder(model.embed(ids), bool(space.codes), attend, context)
         return all_logprobs(hidden, model.output_weights, model.vocabulary_size), pool

@@ -67,4 +67,4 @@ class HostTrie(NamedTuple):
     @staticmethod
     def build(options: Options) -> "HostTrie":
         arrays = _native.build_tries([options], BOS, EOS)
-        return HostTrie(*(arrays[name] for name in HostTrie._fields))
+        return HostTrie(**{name: arrays[name] for name in HostTrie._fields})
