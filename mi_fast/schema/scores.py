@@ -3,10 +3,9 @@
 A default stands for what an earlier release did not record, so `msgspec.convert` reads the files of every release.
 """
 
-from dataclasses import dataclass, field
+import json
+from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
-
-import msgspec
 
 SCORES_FORMAT_VERSION = 1
 
@@ -70,7 +69,8 @@ class Scores:
         return score
 
     def to_json(self) -> dict[str, Any]:
-        return msgspec.to_builtins(self)
+        """Equal to what is read from a file of these scores, which has lists in place of tuples."""
+        return json.loads(json.dumps(asdict(self)))
 
 
 @dataclass(frozen=True, kw_only=True)
