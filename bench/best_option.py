@@ -29,6 +29,7 @@ from bench.isolation import Result, attempted
 from bench.plain.evaluation import PlainLoop
 from bench.reporting import Report, Row, Table, Target, fastest, figure, lookup, parser_for, ratio, target_table
 from mi_fast.evaluation.predict import Model
+from mi_fast.models.ofa.decoding.predictor import Predictor
 from mi_fast.runtime.allocators import tune_allocators
 from mi_fast.runtime.devices import DTYPES
 from mi_fast.runtime.errors import UserError
@@ -58,18 +59,18 @@ class Trial(NamedTuple):
     confidence: float
 
 
-def _trial(model: Model, record: dict[str, Any]) -> Trial:
+def _trial(model: Model[Predictor], record: dict[str, Any]) -> Trial:
     passes: list[int] = []
 
     def answer(top: int | None) -> tuple[dict[str, Any], float, list[int]]:
         passes.clear()
         results = []
         time = timing.measure(
-            lambda: results.extend(model.predict([record], top=top)), model.predictor.device, warmup=0, runs=1
+            lambda: results.extend(model.predict([record], top=top)), model.answerer.device, warmup=0, runs=1
         )
         return results[0], time.median_ms, passes.copy()
 
-    with model.predictor.model.decoder.register_forward_hook(lambda _, __, states: passes.append(len(states))):
+    with model.answerer.model.decoder.register_forward_hook(lambda _, __, states: passes.append(len(states))):
         searched, search_ms, search_passes = answer(top=1)
         full, full_ms, full_passes = answer(top=None)
     written = [option["option"] for option in full["options"]]
@@ -106,9 +107,9 @@ def search_result(trials: Sequence[Trial], tolerance: float) -> Result:
 
 
 def _plain_result(
-    model: Model, folder: str, rows: Sequence[DataRow], trials: Sequence[Trial], *, compiled: bool
+    model: Model[Predictor], folder: str, rows: Sequence[DataRow], trials: Sequence[Trial], *, compiled: bool
 ) -> Result:
-    predictor = model.predictor
+    predictor = model.answerer
     plain = plain_model(Path(folder), predictor.device, DTYPES[predictor.precision])
     loop = PlainLoop(plain, predictor.settings.image_size, max_tokens=0, compiled=compiled)
     times_ms = []
@@ -127,7 +128,7 @@ def _plain_result(
 
 def measure_sides(subject: trained.Subject, most_rows: int, skipped: Sequence[str]) -> Iterator[tuple[str, Result]]:
     model = mi_fast.load(subject.model)
-    predictor = model.predictor
+    predictor = model.answerer
     predictor.warm_up()
     dataset = predictor.open(subject.data, [subject.data], needs_target=False)
     rows = [dataset[index] for index in range(min(most_rows, len(dataset)))]

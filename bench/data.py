@@ -37,7 +37,7 @@ from bench.reporting import (
     ratio,
     target_table,
 )
-from mi_fast.data.decoders import DecoderName, PillowDecoder, make_decoder
+from mi_fast.data.decoders import PillowDecoder, make_decoder
 from mi_fast.data.image_sources.file import ImageFile
 from mi_fast.data.pictures import Picture
 from mi_fast.models.ofa.batches.loader import Loader
@@ -45,6 +45,7 @@ from mi_fast.models.ofa.network.architecture import SIZES, Settings
 from mi_fast.models.ofa.tokens.boxes import BinGrid
 from mi_fast.models.ofa.tokens.codec import Codec
 from mi_fast.models.ofa.tokens.vocabulary import Vocabulary
+from mi_fast.runtime.choices import DecoderName
 from mi_fast.runtime.devices import local_cores, local_device
 from mi_fast.runtime.files import write_json
 from mi_fast.training.config import TrainConfig

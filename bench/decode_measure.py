@@ -18,11 +18,13 @@ from bench.plain.evaluation import PlainLoop, Question, Reply
 from bench.plain.ofa import PlainOFA
 from bench.reporting import UNCHECKED
 from mi_fast.data.dataset import Dataset
-from mi_fast.evaluation.evaluate import Evaluation, every_instruction
+from mi_fast.evaluation.asking import every_instruction
+from mi_fast.evaluation.evaluate import Evaluation
 from mi_fast.evaluation.predict import Model
+from mi_fast.models.answerer import Request
 from mi_fast.models.decoding import Decoding
 from mi_fast.models.ofa.checkpoints.sources import read_model
-from mi_fast.models.ofa.decoding.predictor import Predictor, Request
+from mi_fast.models.ofa.decoding.predictor import Predictor
 from mi_fast.runtime.allocators import tune_allocators
 from mi_fast.runtime.devices import DTYPES
 from mi_fast.runtime.ranks import Ranks
@@ -113,7 +115,7 @@ class Models:
 
     def plain(self) -> PlainOFA:
         """In the precision that ours takes by default."""
-        return plain_model(self.folder, self.device, DTYPES[self.ours.predictor.precision])
+        return plain_model(self.folder, self.device, DTYPES[self.ours.answerer.precision])
 
 
 def measured(sides: dict[str, Callable[[], Result]], plan: Plan) -> Sides:
@@ -158,14 +160,14 @@ class Measurement:
         moved = [record | {"image": photo} for record, photo in zip(self.records, other_photos)]
         self.dataset = self._open("questions", self.records)
         self.row_sets = list(self.dataset), list(self._open("moved-questions", moved))
-        predictor = self.models.ours.predictor
+        predictor = self.models.ours.answerer
         self.questions = [[plain_question(predictor, row) for row in rows] for rows in self.row_sets]
         self._eager_loop = self._loop(compiled=False)
         self.expected = [self._eager_loop.answer(questions) for questions in self.questions]
 
     def _open(self, name: str, records: Sequence[dict[str, object]]) -> Dataset:
         path = workloads.write_rows(self.plan.root / f"{name}.jsonl", records)
-        return self.models.ours.predictor.open(path, [path])
+        return self.models.ours.answerer.open(path, [path])
 
     def _timed(self, work: Callable[[], object]) -> Result:
         warmup = GPU_WARMUP if self.on_gpu else 0
@@ -186,9 +188,9 @@ class Measurement:
         rank = bool(self.workload.options)
         return [Request(row, every_instruction(row), ANSWER_TOKENS, generate=generate, rank=rank) for row in rows]
 
-    def ours(self, model: Model) -> Result:
+    def ours(self, model: Model[Predictor]) -> Result:
         """Timed as users call it: with checking the rows, and in an evaluation with writing and scoring the answers."""
-        predictor = model.predictor
+        predictor = model.answerer
 
         def evaluate() -> None:
             with tempfile.TemporaryDirectory(dir=self.plan.root) as output:
@@ -207,7 +209,7 @@ class Measurement:
         return self._checked_and_timed(replies, predictor.precision, work)
 
     def our_encoder(self) -> Result:
-        predictor = self.models.ours.predictor
+        predictor = self.models.ours.answerer
         requests = self._requests(self.row_sets[0])
 
         @torch.inference_mode()
@@ -219,7 +221,7 @@ class Measurement:
 
     def products(self) -> Result:
         """Each photo passes the ResNet once, and each prefix of an option the decoder."""
-        predictor = self.models.ours.predictor
+        predictor = self.models.ours.answerer
         size = predictor.settings.architecture
         vocabulary_size = predictor.codec.vocabulary.size
         total = 0
@@ -251,7 +253,7 @@ class Measurement:
 
     def _plain(self, loop: PlainLoop, replies: list[list[Reply]]) -> Result:
         """The plain loop stops at token ids, and its options are tokenized ahead."""
-        predictor = self.models.ours.predictor
+        predictor = self.models.ours.answerer
 
         def work() -> None:
             known = zip(self.row_sets[0], self.questions[0])

@@ -63,10 +63,10 @@ def encoder_sides(case: Case, plan: Plan) -> Sides:
     if missing := [name for name in exports.PACKAGES if not find_spec(name)]:
         raise UserError(f"the exports need {', '.join(missing)}; install them with pip")
     models = Models(plan.root, case)
-    samples = _samples(models.ours.predictor, plan.root)
+    samples = _samples(models.ours.answerer, plan.root)
     checked = samples[:CHECKED_PHOTOS]
     calibration = samples[CHECKED_PHOTOS:]
-    patches = models.ours.predictor.settings.grid**2
+    patches = models.ours.answerer.settings.grid**2
     with torch.no_grad():
         model = plain_model(models.folder, CPU, torch.float32)
         exact = FixedEncoder(model, patches, length=checked[0].prompt.shape[1]).eval()
@@ -83,8 +83,8 @@ def encoder_sides(case: Case, plan: Plan) -> Sides:
         time = timing.measure(partial(encode, checked[0]), CPU, warmup=1, runs=plan.runs * LATENCY_RUNS["cpu"])
         return asdict(time) | {"remark": f"{label}, states off by {error:.1%}"}
 
-    def ours(model: Model) -> Result:
-        return measure(_our_encoder(model.predictor), model.predictor.precision)
+    def ours(model: Model[Predictor]) -> Result:
+        return measure(_our_encoder(model.answerer), model.answerer.precision)
 
     def exported(runtime: Callable[..., Encode], package: str, int8: bool) -> Result:
         encode = runtime(exact, calibration, _exports_folder(plan.root, case), int8=int8)
