@@ -39,7 +39,7 @@ class Example:
     @property
     def boxes(self) -> list[tuple[str, Box]]:
         """Each with its role, in the order of drawing. A reference that is also an option is drawn once."""
-        given = {}
+        given: dict[Box, str] = {}
         for reply in self.replies:
             if reply.prompt:
                 given |= dict.fromkeys(reply.prompt.boxes, "prompt")

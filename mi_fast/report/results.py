@@ -123,7 +123,7 @@ class Comparison:
     @property
     def origins(self) -> set[str]:
         """Where the data of all these measurements came from."""
-        origins = set()
+        origins: set[str] = set()
         for result in self.all_results:
             for measurement in (result.scores, result.attention, result.probes):
                 if measurement:
