@@ -18,7 +18,6 @@ from mi_fast.runtime.errors import UserError
 
 MAX_YAML_BYTES = 16 << 20
 MAX_YAML_DEPTH = 32
-LOCK_FILE = ".lock"
 STANDARD_OUTPUT = "standard output"
 
 _STDOUT_DESCRIPTOR = 1
@@ -237,24 +236,6 @@ def read_yaml(path: Path) -> tuple[dict[str, Any], dict[str, str]]:
         raise UserError(f"{path}: not valid YAML: {' '.join(str(error).split())}") from None
     places = {str(key.value): f"{path}:{key.start_mark.line + 1}" for key, _ in root.value}
     return document, dict.fromkeys(document, str(path)) | places
-
-
-@contextmanager
-def sole_user(folder: Path) -> Iterator[None]:
-    """Locks a folder. The system frees the lock when its process ends, however that happens."""
-    from filelock import FileLock, Timeout
-
-    if folder.is_file():
-        raise UserError(f"{folder}: is a file, and a folder is needed")
-    folder.mkdir(parents=True, exist_ok=True)
-    if (folder / LOCK_FILE).is_file() and (folder / LOCK_FILE).stat().st_size:  # Locking would empty it.
-        raise UserError(f"{folder / LOCK_FILE}: is another program's file; choose another output")
-    try:
-        lock = FileLock(folder / LOCK_FILE).acquire(timeout=1)
-    except Timeout:
-        raise UserError(f"{folder}: another live process is writing to this folder") from None
-    with lock:
-        yield
 
 
 def read_json_object(path: Path) -> dict[str, Any]:

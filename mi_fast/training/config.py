@@ -7,8 +7,8 @@ from typing import Annotated, Any, Literal
 import yaml
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveFloat, PositiveInt, ValidationError
 
-from mi_fast import DEFAULT_MODEL
 from mi_fast.kernels.modes import Mode
+from mi_fast.models.families import DEFAULT_MODEL
 from mi_fast.models.training_keys import SCRATCH_ONLY, BatchNormMode, MissingImage, PromptMode
 from mi_fast.runtime.choices import DecoderName, TrainingPrecision
 from mi_fast.runtime.errors import UserError, brief, suggestion
