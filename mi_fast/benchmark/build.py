@@ -4,23 +4,28 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from mi_fast.benchmark import natural_instructions as text
-from mi_fast.benchmark.identity import GENOME_CATALOG, PhotoIndex
+from mi_fast.benchmark.discovery import check_names, find_image_tasks, find_text_tasks, has_files
+from mi_fast.benchmark.identity import DATASETS_WITH_GENOME_IDS, GENOME_CATALOG, PhotoIndex
+from mi_fast.benchmark.image_tasks import Destination
 from mi_fast.benchmark.jobs import DatasetJob, Job, group_by_dataset, shares_held_out_photos, sources_of, text_jobs
+from mi_fast.benchmark.natural_instructions import list_text_tasks
 from mi_fast.benchmark.output import OutputFolder, is_training_task, open_output
-from mi_fast.benchmark.registry import TASKS, is_text_task
-from mi_fast.benchmark.results import BuildReport, Settings, describe_drops, print_report
-from mi_fast.benchmark.sampling import Destination
+from mi_fast.benchmark.registry import TASKS
+from mi_fast.benchmark.results import BuildReport
+from mi_fast.benchmark.settings import Settings
+from mi_fast.benchmark.summary import print_report, why_nothing_was_built
 from mi_fast.benchmark.workers import run_jobs
-from mi_fast.runtime.errors import UserError, suggestion
+from mi_fast.runtime.errors import UserError
 from mi_fast.runtime.files import naming
 from mi_fast.runtime.outputs import Guard
 from mi_fast.schema.splits import SPLITS
 
 __all__ = ["BuildReport", "build", "print_report"]
 
-_GENOME_ID_DATASETS = frozenset(("Visual Genome", "Visual7W", "GQA", "VAW"))
-_FILES_IN_A_MESSAGE = 4
+_NO_CATALOG_NOTE = (
+    f"Without {GENOME_CATALOG}, Visual Genome ids cannot be matched to COCO's: "
+    "a photo that has both may be in training and also in a held-out task or in validation."
+)
 
 
 def build(
@@ -43,108 +48,88 @@ def build(
     `tasks` names some of them. Tasks that an earlier build left in `output` stay, if it had the same settings.
     A task that comes out otherwise than it did then is replaced only with `overwrite`.
     """
-    settings = Settings(cap, test_cap, valid_fraction, seed, keep_overlap)
+    settings = Settings(cap=cap, test_cap=test_cap, valid_fraction=valid_fraction, seed=seed, keep_overlap=keep_overlap)
     if workers is not None and workers < 1:
         raise UserError(f"workers={workers} must be 1 or more")
     for given in (raw, natural_instructions):
         if given and not given.is_dir():
             raise UserError(f"{given}: no such folder")
-    listed = text.list_text_tasks(natural_instructions) if natural_instructions else {}
-    _check_names(tasks, raw, listed)
+    listed = list_text_tasks(natural_instructions) if natural_instructions else {}
+    check_names(tasks, raw, listed)
+
     report = BuildReport(output)
-    names = _find_tasks(raw, tasks, report) if raw else []
-    text_tasks = _find_text_tasks(natural_instructions, listed, tasks, report) if natural_instructions else []
-    order = [*names, *(task.name for task in text_tasks)]
+    image_tasks = find_image_tasks(raw, tasks, report) if raw else []
+    text_tasks = find_text_tasks(natural_instructions, listed, tasks, report) if natural_instructions else []
+    names = image_tasks + [task.name for task in text_tasks]
+
     with naming(output), open_output(output, settings) as folder:
-        folder.check_compatible(order, photo_index=None)
-        jobs, fingerprint = _prepare_datasets(raw, names, settings, folder, workers, report) if raw else ([], None)
-        folder.check_compatible(order, fingerprint)
-        for outcome in run_jobs("Building", [*jobs, *text_jobs(text_tasks, settings, folder.staging)], workers):
+        # Other settings are refused before any file is read. Other held-out photos show only after that.
+        folder.check_compatible(names, photo_index=None)
+        jobs: list[Job] = []
+        fingerprint = None
+        if raw:
+            jobs, fingerprint = _prepare_datasets(raw, image_tasks, settings, folder, workers=workers, report=report)
+        folder.check_compatible(names, photo_index=fingerprint)
+
+        jobs += text_jobs(text_tasks, settings, folder.staging)
+        for outcome in run_jobs("Building", jobs, workers):
             report.tasks |= outcome.tasks
-        report.tasks = {name: report.tasks[name] for name in order}
+        report.tasks = {name: report.tasks[name] for name in names}  # Jobs finish in any order.
         if not report.built:
-            raise UserError(f"{raw or natural_instructions}: nothing could be built: {_why_nothing(report)}")
+            raise UserError(f"{raw or natural_instructions}: nothing could be built: {why_nothing_was_built(report)}")
         folder.commit(report, fingerprint, Guard(overwrite=overwrite))
     return report
 
 
-def _check_names(tasks: Sequence[str] | None, raw: Path | None, listed: dict[str, text.TextTask]) -> None:
-    if raw is None and not listed:
-        raise UserError("nothing to build: give a folder of raw datasets, or of Natural Instructions, or both")
-    if tasks is not None and not tasks:
-        raise UserError("nothing to build: the list of tasks is empty")
-    for name in tasks or ():
-        if name in TASKS and raw is None:
-            raise UserError(f"{name} needs a folder of raw datasets")
-        if is_text_task(name) and not listed:
-            raise UserError(f"{name} needs the folder of Natural Instructions")
-        if name not in TASKS and name not in listed:
-            raise UserError(f"unknown task {name!r}{suggestion(name, [*TASKS, *listed])}")
-
-
-def _has_files(raw: Path, name: str) -> bool:
-    return any(source.present(raw) for source in sources_of([name]))
-
-
-def _find_tasks(raw: Path, tasks: Sequence[str] | None, report: BuildReport) -> list[str]:
-    wanted = [name for name in TASKS if tasks is None or name in tasks]
-    for source in sources_of(wanted):
-        if missing := source.missing(raw):
-            report.missing.setdefault(source.dataset, []).extend(missing)
-    return [name for name in wanted if _has_files(raw, name)]
-
-
-def _find_text_tasks(
-    folder: Path, listed: dict[str, text.TextTask], tasks: Sequence[str] | None, report: BuildReport
-) -> list[text.TextTask]:
-    wanted = [task for task in listed.values() if task.name in (tasks or ())] or list(listed.values())
-    files = [*(folder / file for file in text.TASK_LISTS.values()), *(task.path for task in wanted)]
-    if missing := [path.relative_to(folder).as_posix() for path in files if not path.exists()]:
-        report.missing[text.DATASET] = missing
-    return [task for task in wanted if task.path.exists()]
-
-
 def _prepare_datasets(
-    raw: Path, names: list[str], settings: Settings, folder: OutputFolder, workers: int | None, report: BuildReport
+    raw: Path, names: list[str], settings: Settings, folder: OutputFolder, *, workers: int | None, report: BuildReport
 ) -> tuple[list[Job], str | None]:
-    """Reads the held-out tasks that training must avoid. Returns the other jobs, and the photo index's fingerprint."""
-    # Both ends are resolved because `..` climbs from a link's target, not from the link.
-    raw_from = {split: os.path.relpath(raw.resolve(), (folder.path / split).resolve()) for split in SPLITS}
-    destination = Destination(folder.staging, raw_from)
+    """Reads the held-out tasks whose photos training must avoid, and builds those of them that are in `names`.
 
-    def jobs(tasks: list[str], index: PhotoIndex) -> list[Job]:
-        groups = group_by_dataset(tasks)
-        return [DatasetJob(raw, group, frozenset(names), index, settings, destination) for group in groups]
+    Returns the jobs for the rest of `names`, and the photo index's fingerprint if they depend on the index.
+    """
+    destination = _destination(raw, folder)
 
-    shared = [name for name in TASKS if shares_held_out_photos(name) and _has_files(raw, name)]
-    if not any(map(is_training_task, names)) and not set(shared).intersection(names):
-        return jobs(names, PhotoIndex()), None
-    first = [] if settings.keep_overlap else shared
-    for name in folder.kept_beside(shared):
-        if name in TASKS and shares_held_out_photos(name) and not settings.keep_overlap:
-            raise UserError(f"{folder.path}: holds {name}, but {raw} lacks its files, so its photos cannot be avoided")
+    def jobs_for(tasks: list[str], index: PhotoIndex) -> list[Job]:
+        return [
+            DatasetJob(
+                root=raw, names=group, wanted=frozenset(names), index=index, settings=settings, destination=destination
+            )
+            for group in group_by_dataset(tasks)
+        ]
+
+    sharing_photos = [name for name in TASKS if shares_held_out_photos(name) and has_files(raw, name)]
+    needs_index = any(is_training_task(name) or name in sharing_photos for name in names)
+    if not needs_index:
+        return jobs_for(names, PhotoIndex()), None
+
+    avoided: list[str] = []
+    if not settings.keep_overlap:
+        avoided = sharing_photos
+        _check_kept_tasks_are_avoided(raw, folder, avoided)
     held_out_keys: set[str] = set()
-    for outcome in run_jobs("Reading held-out tasks", jobs(first, PhotoIndex()), workers):
+    for outcome in run_jobs("Reading held-out tasks", jobs_for(avoided, PhotoIndex()), workers):
         report.tasks |= outcome.tasks
         held_out_keys |= outcome.held_out_keys
+
     index = PhotoIndex.read(raw, held_out_keys)
-    datasets = {source.dataset for source in sources_of([*names, *first]) if source.present(raw)}
-    if not index.genome_sizes and datasets & _GENOME_ID_DATASETS:
-        report.notes.append(
-            f"Without {GENOME_CATALOG}, Visual Genome ids cannot be matched to COCO's: "
-            "a photo that has both may be in training and also in a held-out task or in validation."
-        )
-    return jobs([name for name in names if name not in first], index), index.fingerprint()
+    datasets = {source.dataset for source in sources_of(names + avoided) if source.present(raw)}
+    if not index.genome_sizes and datasets & DATASETS_WITH_GENOME_IDS:
+        report.notes.append(_NO_CATALOG_NOTE)
+    remaining = [name for name in names if name not in avoided]
+    return jobs_for(remaining, index), index.fingerprint()
 
 
-def _why_nothing(report: BuildReport) -> str:
-    if report.dropped:
-        photo = next((result.missing_photo for result in report.tasks.values() if result.missing_photo), None)
-        return f"every row was dropped ({describe_drops(report.dropped)})" + (f"; looked for {photo}" if photo else "")
-    if report.tasks:
-        return "the files that were found hold no records"
-    files = [file for missing in report.missing.values() for file in missing]
-    more = (
-        f" and {len(files) - _FILES_IN_A_MESSAGE} more (see docs/benchmark.md)" if files[_FILES_IN_A_MESSAGE:] else ""
-    )
-    return f"looked for {', '.join(files[:_FILES_IN_A_MESSAGE])}{more}"
+def _destination(raw: Path, folder: OutputFolder) -> Destination:
+    # Both ends are resolved because `..` climbs from a link's target, not from the link.
+    raw_from: dict[str, str] = {}
+    for split in SPLITS:
+        raw_from[split] = os.path.relpath(raw.resolve(), start=(folder.path / split).resolve())
+    return Destination(staging=folder.staging, raw_from=raw_from)
+
+
+def _check_kept_tasks_are_avoided(raw: Path, folder: OutputFolder, avoided: list[str]) -> None:
+    """A held-out task of an earlier build stays in the folder, so its photos must stay out of training too."""
+    for name in folder.kept_beside(avoided):
+        if name in TASKS and shares_held_out_photos(name):
+            raise UserError(f"{folder.path}: holds {name}, but {raw} lacks its files, so its photos cannot be avoided")

@@ -8,9 +8,28 @@ from pathlib import Path
 from msgspec import Struct
 
 from mi_fast.benchmark.parsing import read_document
-from mi_fast.benchmark.raw import GenomeSizes, coco_key, flickr_key, genome_key
+from mi_fast.schema.geometry import Size
 
 GENOME_CATALOG = "visual_genome/image_data.json"
+DATASETS_WITH_GENOME_IDS = frozenset(("Visual Genome", "Visual7W", "GQA", "VAW"))
+
+GenomeSizes = Mapping[str, Size]  # By a photo's Visual Genome key.
+
+_HASH_BYTES = 8
+_HASH_VALUES = 256**_HASH_BYTES
+_FINGERPRINT_DIGITS = 16
+
+
+def coco_key(image_id: int) -> str:
+    return f"coco/{image_id}"
+
+
+def genome_key(image_id: int | str) -> str:
+    return f"vg/{image_id}"
+
+
+def flickr_key(image_id: int | str) -> str:
+    return f"flickr/{image_id}"
 
 
 class _GenomeImage(Struct, gc=False):
@@ -19,6 +38,22 @@ class _GenomeImage(Struct, gc=False):
     height: int
     coco_id: int | None = None
     flickr_id: int | str | None = None
+
+
+def _aliases(images: list[_GenomeImage]) -> dict[str, str]:
+    """A photo's main key is COCO's if it has one, and otherwise Flickr's."""
+    aliases = {}
+    for image in images:
+        if image.flickr_id and image.coco_id:
+            aliases[flickr_key(image.flickr_id)] = coco_key(image.coco_id)
+    for image in images:
+        if image.coco_id:
+            aliases[genome_key(image.image_id)] = coco_key(image.coco_id)
+        elif image.flickr_id:
+            # Another image of the catalog may have linked this Flickr id to COCO.
+            key = flickr_key(image.flickr_id)
+            aliases[genome_key(image.image_id)] = aliases.get(key, key)
+    return aliases
 
 
 @dataclass
@@ -34,26 +69,23 @@ class PhotoIndex:
         """Visual Genome's catalog is the one file that links its ids (also GQA's, VAW's and Visual7W's) to others."""
         path = root / GENOME_CATALOG
         images = read_document(path, list[_GenomeImage]) if path.exists() else []
-        aliases = {
-            flickr_key(each.flickr_id): coco_key(each.coco_id) for each in images if each.flickr_id and each.coco_id
-        }
-        for image in images:
-            if image.coco_id:
-                aliases[genome_key(image.image_id)] = coco_key(image.coco_id)
-            elif image.flickr_id:
-                key = flickr_key(image.flickr_id)
-                aliases[genome_key(image.image_id)] = aliases.get(key, key)
         sizes = {genome_key(image.image_id): (image.width, image.height) for image in images}
-        return cls(sizes, aliases, frozenset(aliases.get(key, key) for key in held_out_keys))
+        aliases = _aliases(images)
+        held_out = frozenset(aliases.get(key, key) for key in held_out_keys)
+        return cls(genome_sizes=sizes, aliases=aliases, held_out=held_out)
 
     def is_held_out(self, key: str) -> bool:
-        return self.aliases.get(key, key) in self.held_out
+        main_key = self.aliases.get(key, key)
+        return main_key in self.held_out
 
-    def is_for_validation(self, key: str, seed: int, fraction: float) -> bool:
-        digest = hashlib.blake2b(f"{seed}/{self.aliases.get(key, key)}".encode(), digest_size=8).digest()
-        return int.from_bytes(digest) < fraction * 2**64
+    def is_for_validation(self, key: str, *, seed: int, fraction: float) -> bool:
+        """Decided by a hash, so that every task and every worker puts a photo into the same split."""
+        main_key = self.aliases.get(key, key)
+        digest = hashlib.blake2b(f"{seed}/{main_key}".encode(), digest_size=_HASH_BYTES).digest()
+        return int.from_bytes(digest) < fraction * _HASH_VALUES
 
     def fingerprint(self) -> str:
         """Changes when the same settings would put some photo into another split."""
-        entries = [*sorted(self.held_out), *(f"{alias}={key}" for alias, key in self.aliases.items())]
-        return hashlib.sha256("\n".join(entries).encode()).hexdigest()[:16]
+        lines = sorted(self.held_out)
+        lines += [f"{alias}={key}" for alias, key in self.aliases.items()]
+        return hashlib.sha256("\n".join(lines).encode()).hexdigest()[:_FINGERPRINT_DIGITS]

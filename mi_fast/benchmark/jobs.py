@@ -5,13 +5,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from mi_fast.benchmark.entries import Entry
 from mi_fast.benchmark.identity import PhotoIndex
+from mi_fast.benchmark.image_tasks import Destination, write_image_task
 from mi_fast.benchmark.natural_instructions import TextTask, write_text_task
-from mi_fast.benchmark.raw import RawFolder, Source
-from mi_fast.benchmark.records import Entry
+from mi_fast.benchmark.raw import RawFolder
 from mi_fast.benchmark.registry import TASKS
-from mi_fast.benchmark.results import Settings, TaskResult
-from mi_fast.benchmark.sampling import Destination, write_task
+from mi_fast.benchmark.results import TaskResult
+from mi_fast.benchmark.settings import Settings
+from mi_fast.benchmark.sources import Source
 from mi_fast.benchmark.tasks import DERIVATIONS
 
 _TEXT_TASKS_PER_JOB = 64
@@ -19,13 +21,15 @@ _TEXT_TASKS_PER_JOB = 64
 
 @dataclass
 class Outcome:
+    """What a job made of its tasks, and the photos of those that training must avoid."""
+
     tasks: dict[str, TaskResult] = field(default_factory=dict)
     held_out_keys: set[str] = field(default_factory=set)
 
 
 @dataclass(frozen=True)
 class DatasetJob:
-    """Reads the sources of `names`, and writes those of the tasks that are `wanted`."""
+    """Reads the sources of the tasks in `names`, and writes those of the tasks that are `wanted`."""
 
     root: Path
     names: Sequence[str]
@@ -35,33 +39,35 @@ class DatasetJob:
     destination: Destination
 
     def input_bytes(self) -> int:
-        return sum(
-            path.stat().st_size for each in sources_of(self.names) for part in each.present(self.root) for path in part
-        )
+        return sum(source.input_bytes(self.root) for source in sources_of(self.names))
 
     def run(self) -> Outcome:
-        raw, outcome = RawFolder(self.root, self.index.genome_sizes), Outcome()
+        raw = RawFolder(self.root, self.index.genome_sizes)
+        outcome = Outcome()
         loaded: dict[Source[Any], list[Entry[Any]]] = {}
-        # Tasks with the same sources follow each other, so that one large file's records are in memory at a time.
-        order = sources_of(self.names)
-        queue = sorted(self.names, key=lambda name: sorted(map(order.index, DERIVATIONS[name].sources)))
+        queue = _sorted_by_source(self.names)
         for position, name in enumerate(queue):
-            derivation = DERIVATIONS[name]
-            loaded = {each: loaded[each] for each in sources_of(queue[position:]) if each in loaded}
-            loaded |= {each: each.read(raw) for each in derivation.sources if each not in loaded}
-            records = [record for each in derivation.sources for record in loaded[each]]
+            still_needed = sources_of(queue[position:])
+            loaded = {source: loaded[source] for source in still_needed if source in loaded}
+            entries: list[Entry[Any]] = []
+            for source in DERIVATIONS[name].sources:
+                if source not in loaded:
+                    loaded[source] = source.read(raw)
+                entries += loaded[source]
+
             if shares_held_out_photos(name):
-                outcome.held_out_keys.update(record.photo.key for record in records)
+                outcome.held_out_keys.update(entry.photo.key for entry in entries)
             if name in self.wanted:
-                outcome.tasks[name] = write_task(
-                    TASKS[name], derivation, records, raw, self.index, self.settings, self.destination
+                outcome.tasks[name] = write_image_task(
+                    name, entries, raw=raw, index=self.index, settings=self.settings, destination=self.destination
                 )
-            del records
         return outcome
 
 
 @dataclass(frozen=True)
 class TextJob:
+    """Writes some of Natural Instructions' tasks."""
+
     tasks: Sequence[TextTask]
     settings: Settings
     staging: Path
@@ -70,32 +76,52 @@ class TextJob:
         return sum(task.path.stat().st_size for task in self.tasks)
 
     def run(self) -> Outcome:
-        return Outcome({task.name: write_text_task(task, self.settings, self.staging) for task in self.tasks})
+        results = {task.name: write_text_task(task, self.settings, self.staging) for task in self.tasks}
+        return Outcome(tasks=results)
 
 
 Job = DatasetJob | TextJob
 
 
 def sources_of(names: Iterable[str]) -> list[Source[Any]]:
-    return list(dict.fromkeys(each for name in names for each in DERIVATIONS[name].sources))
+    """The sources that these tasks read, each once."""
+    sources = (source for name in names for source in DERIVATIONS[name].sources)
+    return list(dict.fromkeys(sources))
+
+
+def _sorted_by_source(names: Sequence[str]) -> list[str]:
+    """Tasks with the same sources follow each other, so that one large file's entries are in memory at a time."""
+    sources = sources_of(names)
+
+    def source_numbers(name: str) -> list[int]:
+        return sorted(sources.index(source) for source in DERIVATIONS[name].sources)
+
+    return sorted(names, key=source_numbers)
 
 
 def shares_held_out_photos(name: str) -> bool:
-    return TASKS[name].split == "test" and any(each.shares_photos for each in DERIVATIONS[name].sources)
+    """Whether this is a held-out task whose photos occur in other datasets too."""
+    return TASKS[name].split == "test" and any(source.shares_photos for source in DERIVATIONS[name].sources)
 
 
 def group_by_dataset(names: Sequence[str]) -> list[list[str]]:
     """Tasks that have a dataset in common, directly or through a third task, end up in one group."""
-    groups: list[set[str]] = []
-    datasets = {name: {each.dataset for each in DERIVATIONS[name].sources} for name in names}
-    for own in datasets.values():
-        groups = [
-            *(group for group in groups if not group & own),
-            own.union(*(group for group in groups if group & own)),
-        ]
-    return [[name for name in names if datasets[name] <= group] for group in groups]
+    datasets_of = {name: {source.dataset for source in DERIVATIONS[name].sources} for name in names}
+    dataset_groups: list[set[str]] = []
+    for datasets in datasets_of.values():
+        linked = [group for group in dataset_groups if group & datasets]
+        dataset_groups = [group for group in dataset_groups if group not in linked]
+        dataset_groups.append(datasets.union(*linked))
+
+    task_groups = []
+    for group in dataset_groups:
+        task_groups.append([name for name in names if datasets_of[name] <= group])
+    return task_groups
 
 
 def text_jobs(tasks: Sequence[TextTask], settings: Settings, staging: Path) -> list[Job]:
-    starts = range(0, len(tasks), _TEXT_TASKS_PER_JOB)
-    return [TextJob(tasks[start : start + _TEXT_TASKS_PER_JOB], settings, staging) for start in starts]
+    jobs: list[Job] = []
+    for start in range(0, len(tasks), _TEXT_TASKS_PER_JOB):
+        share = tasks[start : start + _TEXT_TASKS_PER_JOB]
+        jobs.append(TextJob(tasks=share, settings=settings, staging=staging))
+    return jobs

@@ -30,21 +30,24 @@ def _reading(path: Path) -> Iterator[None]:
 
 
 def read_lines(path: Path) -> list[str]:
+    """The lines that are not blank."""
     with _reading(path):
-        return [line.strip() for line in path.read_text(encoding="utf-8-sig").splitlines() if line.strip()]
+        lines = path.read_text(encoding="utf-8-sig").splitlines()
+    return [line.strip() for line in lines if line.strip()]
 
 
 def read_document(path: Path, shape: type[T]) -> T:
     with _reading(path):
         content = path.read_bytes()
         start = len(codecs.BOM_UTF8) if content.startswith(codecs.BOM_UTF8) else 0
-        return msgspec.json.decode(memoryview(content)[start:], type=shape)
+        without_mark = memoryview(content)[start:]  # A view, since a copy could take another gigabyte.
+        return msgspec.json.decode(without_mark, type=shape)
 
 
 def read_items(path: Path, shape: type[T]) -> Iterator[T]:
     """The items of a JSON array, decoded one at a time so that they need not all be in memory."""
     decoder = msgspec.json.Decoder(shape)
-    for number, item in enumerate(read_document(path, list[msgspec.Raw]), 1):
+    for number, item in enumerate(read_document(path, list[msgspec.Raw]), start=1):
         try:
             yield decoder.decode(item)
         except _FAULTS as error:
@@ -55,24 +58,27 @@ def read_jsonl(path: Path, shape: type[T]) -> Iterator[tuple[int, T]]:
     """Each value with its line number."""
     decoder = msgspec.json.Decoder(shape)
     with _reading(path), path.open("rb") as lines:
-        for number, line in enumerate(lines, 1):
-            if content := line.removeprefix(codecs.BOM_UTF8).strip():
-                try:
-                    yield number, decoder.decode(content)
-                except _FAULTS as error:
-                    raise UserError(f"{path}:{number}: {error}") from None
+        for number, line in enumerate(lines, start=1):
+            content = line.removeprefix(codecs.BOM_UTF8).strip()
+            if not content:
+                continue
+            try:
+                yield number, decoder.decode(content)
+            except _FAULTS as error:
+                raise UserError(f"{path}:{number}: {error}") from None
 
 
 def read_table(path: Path, shape: type[T], delimiter: str = ",") -> Iterator[T]:
-    """The rows of a CSV file with a header."""
+    """The lines of a CSV file with a header."""
     csv.field_size_limit(_MAX_CSV_FIELD)
     with _reading(path):
-        table = csv.DictReader(io.StringIO(path.read_text(encoding="utf-8-sig")), delimiter=delimiter, strict=True)
+        text = path.read_text(encoding="utf-8-sig")
+    table = csv.DictReader(io.StringIO(text), delimiter=delimiter, strict=True)
     try:
         if not table.fieldnames:
             raise UserError(f"{path}: has no header line")
         for cells in table:
-            if None in cells:
+            if None in cells:  # The key under which DictReader puts surplus cells.
                 raise csv.Error("more cells than the header has columns")
             yield msgspec.convert(cells, shape)
     except (csv.Error, msgspec.ValidationError) as error:
@@ -95,8 +101,9 @@ def read_pickle(path: Path, shape: type[T]) -> T:
         return msgspec.convert(value, shape)
 
 
-def look_up(table: Mapping[Any, T] | Sequence[T], key: Any, what: str, place: object) -> T:
+def look_up(table: Mapping[Any, T] | Sequence[T], key: Any, *, what: str, place: object) -> T:
     """Follows a reference within a dataset. One that leads nowhere is a fault of the file at `place`."""
-    if key in (range(len(table)) if isinstance(table, list) else table):
-        return table[key]
-    raise UserError(f"{place}: refers to {what} {brief(key)}, which does not exist")
+    keys = range(len(table)) if isinstance(table, list) else table
+    if key not in keys:
+        raise UserError(f"{place}: refers to {what} {brief(key)}, which does not exist")
+    return table[key]

@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from mi_fast.metrics.registry import default_metric
 from mi_fast.runtime.files import read_yaml
@@ -18,20 +18,27 @@ CLUSTERS = {
     5: "Region Understanding",
 }
 
-# The name of a group's YAML file and module, its title, and the cluster of its training tasks.
-GROUPS: dict[str, tuple[str, int | None]] = {
-    "vqa": ("VQA", 1),
-    "image_understanding": ("Image Understanding", 1),
-    "grounded_generation": ("Grounded Generation", 2),
-    "grounded_matching": ("Grounded Matching", 2),
-    "image_text_matching": ("Image-Text Matching", 3),
-    "temporal_ordering": ("Temporal Ordering", 3),
-    "miscellaneous": ("Miscellaneous", 3),
-    "visual_relationship": ("Visual Relationship", 4),
-    "region_understanding": ("Region Understanding", 5),
-    "commonsense_reasoning": ("Commonsense Reasoning", None),
-}
 
+class Group(NamedTuple):
+    name: str  # Of its YAML file in instructions/, and of its module in tasks/.
+    title: str
+    cluster: int | None  # Of its training tasks.
+
+
+GROUPS = (
+    Group("vqa", "VQA", cluster=1),
+    Group("image_understanding", "Image Understanding", cluster=1),
+    Group("grounded_generation", "Grounded Generation", cluster=2),
+    Group("grounded_matching", "Grounded Matching", cluster=2),
+    Group("image_text_matching", "Image-Text Matching", cluster=3),
+    Group("temporal_ordering", "Temporal Ordering", cluster=3),
+    Group("miscellaneous", "Miscellaneous", cluster=3),
+    Group("visual_relationship", "Visual Relationship", cluster=4),
+    Group("region_understanding", "Region Understanding", cluster=5),
+    Group("commonsense_reasoning", "Commonsense Reasoning", cluster=None),
+)
+
+_INSTRUCTIONS = Path(__file__).with_name("instructions")
 _DEFAULT_MAX_TOKENS = {"text": 32, "box": 8, "boxes": 256}
 _TEXT_TASK = re.compile(r"task(\d+)_[^/\\]+")
 _PAPER_TEXT_TASKS = frozenset(
@@ -50,22 +57,31 @@ def is_paper_text_task(name: str) -> bool:
     return match is not None and int(match[1]) in _PAPER_TEXT_TASKS
 
 
-def _spec(name: str, entry: dict[str, Any], group: str, cluster: int | None) -> TaskSpec:
-    output = entry.get("output", "text")
-    instructions = tuple(entry["instructions"])
-    defaults: dict[str, Any] = {
-        "split": "train",
+def _spec(name: str, written: dict[str, Any], group: Group) -> TaskSpec:
+    """From a task's keys in YAML. An unknown key is a TypeError."""
+    instructions = tuple(written["instructions"])
+    output = written.get("output", "text")
+    split = written.get("split", "train")
+    has_options = "<OPTION>" in instructions[0]
+    filled_in = {
+        "instructions": instructions,
         "output": output,
-        "metric": default_metric(output, has_options="<OPTION>" in instructions[0]),
-        "max_tokens": _DEFAULT_MAX_TOKENS[output],
+        "split": split,
+        "metric": written.get("metric", default_metric(output, has_options=has_options)),
+        "other_metrics": tuple(written.get("other_metrics", ())),
+        "max_tokens": written.get("max_tokens", _DEFAULT_MAX_TOKENS[output]),
     }
-    fields = defaults | entry
-    fields.update(instructions=instructions, other_metrics=tuple(entry.get("other_metrics", ())))
-    return TaskSpec(name=name, group=group, cluster=cluster if fields["split"] == "train" else None, **fields)
+    cluster = group.cluster if split == "train" else None
+    return TaskSpec(name=name, group=group.title, cluster=cluster, **(written | filled_in))
 
 
-TASKS: dict[str, TaskSpec] = {
-    name: _spec(name, entry, group, cluster)
-    for stem, (group, cluster) in GROUPS.items()
-    for name, entry in read_yaml(Path(__file__).with_name("instructions") / f"{stem}.yaml")[0].items()
-}
+def _read_tasks() -> dict[str, TaskSpec]:
+    tasks = {}
+    for group in GROUPS:
+        document, _ = read_yaml(_INSTRUCTIONS / f"{group.name}.yaml")
+        for name, written in document.items():
+            tasks[name] = _spec(name, written, group)
+    return tasks
+
+
+TASKS = _read_tasks()

@@ -11,7 +11,8 @@ import pytest
 
 from mi_fast.benchmark import output as output_module
 from mi_fast.benchmark.build import build, print_report
-from mi_fast.benchmark.results import HELD_OUT_PHOTO, MISSING_PHOTO, Settings
+from mi_fast.benchmark.results import HELD_OUT_PHOTO, MISSING_PHOTO
+from mi_fast.benchmark.settings import Settings
 from mi_fast.runtime.errors import UserError
 from tests.benchmark import layouts
 from tests.benchmark.invariants import check_row

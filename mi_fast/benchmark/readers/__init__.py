@@ -1,1 +1,1 @@
-"""One module per dataset: its published files become records."""
+"""One module per dataset: its published files become entries."""

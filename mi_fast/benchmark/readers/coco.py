@@ -6,12 +6,13 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from mi_fast.benchmark.entries import Entry, Mark
 from mi_fast.benchmark.parsing import look_up, read_document
-from mi_fast.benchmark.raw import RawFolder, source
-from mi_fast.benchmark.records import Entry, Mark
+from mi_fast.benchmark.raw import RawFolder
+from mi_fast.benchmark.sources import source
 
-SPLITS = ("train2014", "val2014")
-Bbox = tuple[int | float, int | float, int | float, int | float]
+PARTS = ("train2014", "val2014")
+Bbox = tuple[int | float, int | float, int | float, int | float]  # x, y, width, height.
 
 
 class CocoObject(Mark, gc=False):
@@ -56,29 +57,31 @@ class _Captions(Struct):
 
 
 def read_objects(raw: RawFolder, path: Path) -> dict[int, list[CocoObject]]:
-    """The objects of each image in a file of COCO's instance format."""
+    """The objects of each image in a file of COCO's instance format. It also notes the photos' sizes."""
     file = read_document(path, _Instances)
     names = {category.id: category.name for category in file.categories}
     for image in file.images:
         if image.width and image.height:
             raw.coco_photo(image.id).size = (image.width, image.height)
     by_image = defaultdict(list)
-    for each in file.annotations:
-        name = look_up(names, each.category_id, "category", path)
-        by_image[each.image_id].append(CocoObject(name, *each.bbox, each.id, bool(each.iscrowd)))
+    for instance in file.annotations:
+        category = look_up(names, instance.category_id, what="category", place=path)
+        x, y, width, height = instance.bbox
+        mark = CocoObject(category, x, y, width, height, id=instance.id, crowd=bool(instance.iscrowd))
+        by_image[instance.image_id].append(mark)
     return by_image
 
 
-@source("COCO", "MSCOCO2014/annotations/instances_{0}.json", parts=SPLITS)
+@source("COCO", "MSCOCO2014/annotations/instances_{0}.json", parts=PARTS)
 def objects(raw: RawFolder, path: Path) -> Iterator[Entry[list[CocoObject]]]:
     for image_id, marks in read_objects(raw, path).items():
         yield Entry(str(image_id), raw.coco_photo(image_id), marks)
 
 
-@source("COCO", "MSCOCO2014/annotations/captions_{0}.json", parts=SPLITS)
+@source("COCO", "MSCOCO2014/annotations/captions_{0}.json", parts=PARTS)
 def captions(raw: RawFolder, path: Path) -> Iterator[Entry[list[str]]]:
     by_image = defaultdict(list)
-    for each in read_document(path, _Captions).annotations:
-        by_image[each.image_id].append(each.caption)
+    for annotation in read_document(path, _Captions).annotations:
+        by_image[annotation.image_id].append(annotation.caption)
     for image_id, texts in by_image.items():
         yield Entry(str(image_id), raw.coco_photo(image_id), texts)

@@ -5,12 +5,14 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from mi_fast.benchmark.entries import Entry, Question
+from mi_fast.benchmark.identity import genome_key
 from mi_fast.benchmark.parsing import read_document
-from mi_fast.benchmark.raw import RawFolder, genome_key, source
-from mi_fast.benchmark.records import Entry, Question
+from mi_fast.benchmark.raw import RawFolder
+from mi_fast.benchmark.sources import source
 
 
-class _Entry(Struct, gc=False, rename="camel"):
+class _Question(Struct, gc=False, rename="camel"):
     image_id: str
     question: str
     answer: str
@@ -18,8 +20,8 @@ class _Entry(Struct, gc=False, rename="camel"):
 
 @source("GQA", "GQA/{0}_balanced_questions.json", parts=("train", "val"))
 def questions(raw: RawFolder, path: Path) -> Iterator[Entry[Question]]:
-    entries = read_document(path, dict[str, _Entry])
-    image_ids = {entry.image_id for entry in entries.values()}
-    photos = {each: raw.photo(f"GQA/images/{each}.jpg", key=genome_key(each)) for each in image_ids}
-    for question_id, entry in entries.items():
-        yield Entry(question_id, photos[entry.image_id], Question(entry.question, (entry.answer,)))
+    by_id = read_document(path, dict[str, _Question])
+    image_ids = {asked.image_id for asked in by_id.values()}
+    photos = {image_id: raw.photo(f"GQA/images/{image_id}.jpg", key=genome_key(image_id)) for image_id in image_ids}
+    for question_id, asked in by_id.items():
+        yield Entry(question_id, photos[asked.image_id], Question(asked.question, answers=(asked.answer,)))

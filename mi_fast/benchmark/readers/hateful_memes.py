@@ -5,9 +5,10 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from mi_fast.benchmark.entries import Entry
 from mi_fast.benchmark.parsing import read_jsonl
-from mi_fast.benchmark.raw import RawFolder, source
-from mi_fast.benchmark.records import Entry
+from mi_fast.benchmark.raw import RawFolder
+from mi_fast.benchmark.sources import source
 
 
 class _Meme(Struct):
@@ -19,4 +20,5 @@ class _Meme(Struct):
 @source("Hateful Memes", "hateful_memes/test_unseen.jsonl")
 def texts(raw: RawFolder, path: Path) -> Iterator[Entry[str]]:
     for _, meme in read_jsonl(path, _Meme):
-        yield Entry(str(meme.id), raw.photo(f"hateful_memes/{meme.img}"), meme.text)
+        photo = raw.photo(f"hateful_memes/{meme.img}")
+        yield Entry(id=str(meme.id), photo=photo, data=meme.text)

@@ -6,9 +6,10 @@ from typing import Literal, get_args
 
 from msgspec import Struct
 
+from mi_fast.benchmark.entries import Entry
 from mi_fast.benchmark.parsing import read_table
-from mi_fast.benchmark.raw import RawFolder, source
-from mi_fast.benchmark.records import Entry
+from mi_fast.benchmark.raw import RawFolder
+from mi_fast.benchmark.sources import source
 
 _Type = Literal["earthquake", "fire", "flood", "hurricane", "landslide", "not_disaster", "other_disaster"]
 DISASTERS = {code: code.replace("_", " ") for code in get_args(_Type)}
@@ -22,4 +23,5 @@ class _Line(Struct):
 @source("MEDIC", "MEDIC/MEDIC_test.tsv")
 def disasters(raw: RawFolder, path: Path) -> Iterator[Entry[str]]:
     for position, line in enumerate(read_table(path, _Line, delimiter="\t")):
-        yield Entry(str(position), raw.photo(f"MEDIC/{line.image_path}"), DISASTERS[line.disaster_types])
+        photo = raw.photo(f"MEDIC/{line.image_path}")
+        yield Entry(str(position), photo, DISASTERS[line.disaster_types])

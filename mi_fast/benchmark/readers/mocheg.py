@@ -8,9 +8,10 @@ from typing import Literal
 
 from msgspec import Struct
 
+from mi_fast.benchmark.entries import Entry, Statement
 from mi_fast.benchmark.parsing import read_table
-from mi_fast.benchmark.raw import RawFolder, source
-from mi_fast.benchmark.records import Entry, Statement
+from mi_fast.benchmark.raw import RawFolder
+from mi_fast.benchmark.sources import source
 
 _ANSWERS = {"supported": "yes", "refuted": "no", "NEI": "not sure"}
 _TAG = re.compile(r"</?[A-Za-z][^<>]*>")
@@ -27,17 +28,32 @@ class _Line(Struct, rename={"claim": "Claim", "evidence": "Evidence"}):
     cleaned_truthfulness: Literal["supported", "refuted", "NEI"]
 
 
-@source("MOCHEG", "mocheg/mocheg/{0}/Corpus2.csv", parts=("train", "val"))
-def claims(raw: RawFolder, path: Path) -> Iterator[Entry[Claim]]:
-    split = path.parent.name
-    folder = f"mocheg/mocheg/{split}/images"
-    proofs = {
-        name.partition("-proof")[0]: name for name in sorted(raw.files_in(folder), reverse=True) if "-proof" in name
-    }
+def _first_proofs(raw: RawFolder, folder: str) -> dict[str, str]:
+    """By a claim's id, the first of its pictures, which are named `<id>-proof...`."""
+    proofs: dict[str, str] = {}
+    for name in sorted(raw.files_in(folder)):
+        claim_id, is_proof, _ = name.partition("-proof")
+        if is_proof:
+            proofs.setdefault(claim_id, name)
+    return proofs
+
+
+def _read_claims(path: Path) -> dict[str, Claim]:
+    """The file repeats a claim on a line for each piece of its evidence."""
     by_id: dict[str, Claim] = {}
     for line in read_table(path, _Line):
-        claim = by_id.setdefault(line.claim_id, Claim(line.claim, _ANSWERS[line.cleaned_truthfulness], []))
-        claim.evidence.append(html.unescape(_TAG.sub(" ", line.evidence)))
-    for claim_id, claim in by_id.items():
-        photo = raw.photo(f"{folder}/{proofs.get(claim_id, f'{claim_id}-proof*')}")
-        yield Entry(claim_id, photo, claim, validation_only=split == "val")
+        if line.claim_id not in by_id:
+            by_id[line.claim_id] = Claim(text=line.claim, label=_ANSWERS[line.cleaned_truthfulness], evidence=[])
+        without_tags = _TAG.sub(" ", line.evidence)
+        by_id[line.claim_id].evidence.append(html.unescape(without_tags))
+    return by_id
+
+
+@source("MOCHEG", "mocheg/mocheg/{0}/Corpus2.csv", parts=("train", "val"))
+def claims(raw: RawFolder, path: Path) -> Iterator[Entry[Claim]]:
+    part = path.parent.name
+    folder = f"mocheg/mocheg/{part}/images"
+    proofs = _first_proofs(raw, folder)
+    for claim_id, claim in _read_claims(path).items():
+        name = proofs.get(claim_id, f"{claim_id}-proof*")  # For a missing picture, the report shows this pattern.
+        yield Entry(claim_id, raw.photo(f"{folder}/{name}"), claim, validation_only=part == "val")

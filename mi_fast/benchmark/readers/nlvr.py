@@ -6,15 +6,16 @@ from typing import Literal
 
 from msgspec import Struct
 
+from mi_fast.benchmark.entries import Entry, Statement
 from mi_fast.benchmark.parsing import read_jsonl
-from mi_fast.benchmark.raw import RawFolder, source
-from mi_fast.benchmark.records import Entry, Statement
+from mi_fast.benchmark.raw import RawFolder
+from mi_fast.benchmark.sources import source
 
 _FOLDER = "nlvr/nlvr/nlvr/test"
-_PERMUTATIONS = range(6)
+_PERMUTATIONS = 6  # A statement has a picture for each order of the three boxes.
 
 
-class _Entry(Struct):
+class _Line(Struct):
     sentence: str
     label: Literal["true", "false"]
     identifier: str
@@ -23,9 +24,9 @@ class _Entry(Struct):
 
 @source("NLVR", f"{_FOLDER}/test.json")
 def statements(raw: RawFolder, path: Path) -> Iterator[Entry[Statement]]:
-    for _, entry in read_jsonl(path, _Entry):
+    for _, line in read_jsonl(path, _Line):
         # The first permutation that exists, so that the test set is the same for every seed.
-        paths = (f"{_FOLDER}/images/{entry.directory}/test-{entry.identifier}-{each}.png" for each in _PERMUTATIONS)
-        yield Entry(
-            entry.identifier, raw.photo(*paths), Statement(entry.sentence, "yes" if entry.label == "true" else "no")
-        )
+        stem = f"{_FOLDER}/images/{line.directory}/test-{line.identifier}"
+        paths = [f"{stem}-{permutation}.png" for permutation in range(_PERMUTATIONS)]
+        label = "yes" if line.label == "true" else "no"
+        yield Entry(line.identifier, raw.photo(*paths), Statement(line.sentence, label))

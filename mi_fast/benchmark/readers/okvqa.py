@@ -5,10 +5,11 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from mi_fast.benchmark.entries import Entry, Question
 from mi_fast.benchmark.parsing import read_document
-from mi_fast.benchmark.raw import RawFolder, source
-from mi_fast.benchmark.readers.vqa import Annotation, Answer, join
-from mi_fast.benchmark.records import Entry, Question
+from mi_fast.benchmark.raw import RawFolder
+from mi_fast.benchmark.readers.vqa import Annotation, Answer, annotated_questions
+from mi_fast.benchmark.sources import source
 
 
 class _Annotation(Annotation, gc=False):
@@ -26,6 +27,7 @@ class _Annotations(Struct):
     parts=("train", "val"),
 )
 def questions(raw: RawFolder, asked_path: Path, answers_path: Path) -> Iterator[Entry[Question]]:
-    for asked, annotation in join(asked_path, read_document(answers_path, _Annotations).annotations):
-        answers = [each.answer for each in annotation.answers] if annotation else []
+    annotations = read_document(answers_path, _Annotations).annotations
+    for asked, annotation in annotated_questions(asked_path, annotations):
+        answers = [vote.answer for vote in annotation.answers] if annotation else []
         yield Entry(str(asked.question_id), raw.coco_photo(asked.image_id), Question(asked.question, answers))

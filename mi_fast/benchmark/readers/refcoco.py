@@ -5,13 +5,16 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from mi_fast.benchmark.entries import Entry
 from mi_fast.benchmark.parsing import look_up, read_pickle
-from mi_fast.benchmark.raw import RawFolder, Source
+from mi_fast.benchmark.raw import RawFolder
 from mi_fast.benchmark.readers.coco import CocoObject, read_objects
-from mi_fast.benchmark.records import Entry
+from mi_fast.benchmark.sources import Source
 
 
 class Referent(Struct, gc=False):
+    """The `sentences` all mean `mark`, which is one of the objects in `scene`."""
+
     sentences: list[str]
     mark: CocoObject
     scene: list[CocoObject]
@@ -29,18 +32,24 @@ class _Reference(Struct, gc=False):
     sentences: list[_Sentence]
 
 
-def _read(raw: RawFolder, instances: Path, references: Path) -> Iterator[Entry[Referent]]:
-    scenes = read_objects(raw, instances)
-    for each in read_pickle(references, list[_Reference]):
-        if each.split in ("train", "val"):
-            scene = look_up(scenes, each.image_id, "image", references)
-            mark = look_up({mark.id: mark for mark in scene}, each.ann_id, "annotation", references)
-            referent = Referent([sentence.raw for sentence in each.sentences], mark, scene)
-            yield Entry(f"{instances.parent.name}-{each.ref_id}", raw.coco_photo(each.image_id), referent)
+def _read(raw: RawFolder, instances_path: Path, references_path: Path) -> Iterator[Entry[Referent]]:
+    variant = instances_path.parent.name
+    scenes = read_objects(raw, instances_path)
+    for reference in read_pickle(references_path, list[_Reference]):
+        if reference.split not in ("train", "val"):
+            continue
+        scene = look_up(scenes, reference.image_id, what="image", place=references_path)
+        marks = {mark.id: mark for mark in scene}
+        mark = look_up(marks, reference.ann_id, what="annotation", place=references_path)
+        sentences = [sentence.raw for sentence in reference.sentences]
+        referent = Referent(sentences=sentences, mark=mark, scene=scene)
+        yield Entry(f"{variant}-{reference.ref_id}", raw.coco_photo(reference.image_id), referent)
 
 
+# The three variants' file names follow no one pattern, so `@source` cannot state them.
 _PARTS = [
-    (f"{name}/{name}/instances.json", f"{name}/{name}/refs({splitter}).p")
-    for name, splitter in (("refcoco", "google"), ("refcoco+", "unc"), ("refcocog", "google"))
+    ("refcoco/refcoco/instances.json", "refcoco/refcoco/refs(google).p"),
+    ("refcoco+/refcoco+/instances.json", "refcoco+/refcoco+/refs(unc).p"),
+    ("refcocog/refcocog/instances.json", "refcocog/refcocog/refs(google).p"),
 ]
-referents = Source("RefCOCO", _PARTS, _read, shares_photos=False)
+referents = Source(dataset="RefCOCO", parts=_PARTS, read_part=_read, shares_photos=False)

@@ -6,12 +6,14 @@ from typing import Literal
 
 from msgspec import Struct
 
+from mi_fast.benchmark.entries import Entry, Statement
+from mi_fast.benchmark.identity import flickr_key
 from mi_fast.benchmark.parsing import read_jsonl
-from mi_fast.benchmark.raw import RawFolder, flickr_key, source
-from mi_fast.benchmark.records import Entry, Statement
+from mi_fast.benchmark.raw import RawFolder
+from mi_fast.benchmark.sources import source
 
 _FOLDER = "SNLI-VE/SNLI-VE/data"
-_ANSWERS = {"entailment": "yes", "contradiction": "no", "neutral": "not sure", "-": ""}
+_ANSWERS = {"entailment": "yes", "contradiction": "no", "neutral": "not sure", "-": ""}  # "-" marks tied votes.
 
 
 class _Pair(Struct, rename={"image_id": "Flickr30K_ID", "pair_id": "pairID"}):

@@ -8,14 +8,17 @@ from typing import Annotated
 import msgspec
 from msgspec import Struct
 
+from mi_fast.benchmark.entries import Entry
 from mi_fast.benchmark.parsing import read_document
-from mi_fast.benchmark.raw import RawFolder, source
-from mi_fast.benchmark.readers.coco import SPLITS
-from mi_fast.benchmark.readers.vqa import Annotation, Answer, join
-from mi_fast.benchmark.records import Entry
+from mi_fast.benchmark.raw import RawFolder
+from mi_fast.benchmark.readers.coco import PARTS
+from mi_fast.benchmark.readers.vqa import Annotation, Answer, annotated_questions
+from mi_fast.benchmark.sources import source
 
 _OPENING_WORDS = 3
 _ENOUGH_ANSWERS = 4
+
+_Opening = tuple[str, ...]  # A question's type, and then none or more of its first words.
 
 
 class TypedQuestion(Struct, gc=False):
@@ -36,38 +39,44 @@ class _Annotations(Struct):
     annotations: list[_Annotation]
 
 
-def _add_plausible_answers(typed: list[TypedQuestion]) -> None:
-    """Takes them from the longest opening ("what material is", "what material", ...) that has enough."""
-    by_opening = defaultdict(list)
-    for question in typed:
-        by_opening[question.type, *question.text.lower().split()[:_OPENING_WORDS]].append(question)
-    answers: dict[tuple[str, ...], set[str]] = defaultdict(set)
-    for opening, group in by_opening.items():
+def _answers_by_opening(groups: dict[_Opening, list[TypedQuestion]]) -> dict[_Opening, list[str]]:
+    """A question's answer counts for its opening, and for every shorter one down to the type alone."""
+    answers: dict[_Opening, set[str]] = defaultdict(set)
+    for opening, group in groups.items():
         for length in range(1, len(opening) + 1):
             answers[opening[:length]].update(question.answer for question in group)
-    pools = {opening: sorted(found) for opening, found in answers.items()}
-    for opening, group in by_opening.items():
-        while len(opening) > 1 and len(pools[opening]) < _ENOUGH_ANSWERS:
-            opening = opening[:-1]
+    return {opening: sorted(found) for opening, found in answers.items()}
+
+
+def _add_plausible_answers(questions: list[TypedQuestion]) -> None:
+    """Takes them from the longest opening ("what material is", "what material", ...) that has enough."""
+    groups: dict[_Opening, list[TypedQuestion]] = defaultdict(list)
+    for question in questions:
+        first_words = question.text.lower().split()[:_OPENING_WORDS]
+        opening = (question.type, *first_words)
+        groups[opening].append(question)
+    answers = _answers_by_opening(groups)
+    for longest, group in groups.items():
+        used = longest
+        while len(used) > 1 and len(answers[used]) < _ENOUGH_ANSWERS:
+            used = used[:-1]
         for question in group:
-            question.plausible = pools[opening]
+            question.plausible = answers[used]
 
 
 @source(
     "TDIUC",
     "TDIUC/Questions/OpenEnded_mscoco_{0}_questions.json",
     "TDIUC/Annotations/mscoco_{0}_annotations.json",
-    parts=SPLITS,
+    parts=PARTS,
 )
 def questions(raw: RawFolder, asked_path: Path, answers_path: Path) -> list[Entry[TypedQuestion]]:
-    records = [
-        Entry(
-            str(asked.question_id),
-            raw.coco_photo(asked.image_id),
-            TypedQuestion(asked.question, annotation.answers[0].answer, annotation.question_type),
-        )
-        for asked, annotation in join(asked_path, read_document(answers_path, _Annotations).annotations)
-        if annotation
-    ]
-    _add_plausible_answers([record.data for record in records])
-    return records
+    entries = []
+    annotations = read_document(answers_path, _Annotations).annotations
+    for asked, annotation in annotated_questions(asked_path, annotations):
+        if annotation:
+            answer = annotation.answers[0].answer
+            question = TypedQuestion(text=asked.question, answer=answer, type=annotation.question_type)
+            entries.append(Entry(str(asked.question_id), raw.coco_photo(asked.image_id), question))
+    _add_plausible_answers([entry.data for entry in entries])
+    return entries

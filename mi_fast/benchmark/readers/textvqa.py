@@ -5,14 +5,15 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from mi_fast.benchmark.entries import Entry, Question
 from mi_fast.benchmark.parsing import read_document
-from mi_fast.benchmark.raw import RawFolder, source
-from mi_fast.benchmark.records import Entry, Question
+from mi_fast.benchmark.raw import RawFolder
+from mi_fast.benchmark.sources import source
 
 _FOLDER = "TextVQA/train_val"
 
 
-class _Entry(Struct):
+class _Question(Struct):
     question_id: int
     image_id: str
     question: str
@@ -20,11 +21,11 @@ class _Entry(Struct):
 
 
 class _File(Struct):
-    data: list[_Entry]
+    data: list[_Question]
 
 
 @source("TextVQA", f"{_FOLDER}/TextVQA_0.5.1_val.json")
 def questions(raw: RawFolder, path: Path) -> Iterator[Entry[Question]]:
-    for entry in read_document(path, _File).data:
-        photo = raw.photo(f"{_FOLDER}/train_images/{entry.image_id}.jpg")
-        yield Entry(str(entry.question_id), photo, Question(entry.question, entry.answers))
+    for asked in read_document(path, _File).data:
+        photo = raw.photo(f"{_FOLDER}/train_images/{asked.image_id}.jpg")
+        yield Entry(str(asked.question_id), photo, Question(asked.question, asked.answers))

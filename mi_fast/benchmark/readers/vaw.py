@@ -5,10 +5,11 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from mi_fast.benchmark.entries import Entry, Mark
 from mi_fast.benchmark.parsing import read_document
-from mi_fast.benchmark.raw import RawFolder, source
+from mi_fast.benchmark.raw import RawFolder
 from mi_fast.benchmark.readers.coco import Bbox
-from mi_fast.benchmark.records import Entry
+from mi_fast.benchmark.sources import source
 
 
 class Attributes(Struct, gc=False):
@@ -18,8 +19,13 @@ class Attributes(Struct, gc=False):
     positive_attributes: list[str]
     negative_attributes: list[str]
 
+    @property
+    def mark(self) -> Mark:
+        x, y, width, height = self.instance_bbox
+        return Mark(text="", x=x, y=y, width=width, height=height)
+
 
 @source("VAW", "VAW/vaw_dataset/data/{0}.json", parts=("train_part1", "train_part2", "val"))
 def attributes(raw: RawFolder, path: Path) -> Iterator[Entry[Attributes]]:
-    for each in read_document(path, list[Attributes]):
-        yield Entry(str(each.instance_id), raw.genome_photo(each.image_id), each)
+    for instance in read_document(path, list[Attributes]):
+        yield Entry(str(instance.instance_id), raw.genome_photo(instance.image_id), instance)

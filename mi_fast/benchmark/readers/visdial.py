@@ -1,16 +1,19 @@
-"""VisDial 1.0: a record for each dialogue, as its questions and answers."""
+"""VisDial 1.0: an entry for each dialogue, as its questions and answers."""
 
 from collections.abc import Iterator
 from pathlib import Path
 
 from msgspec import Struct
 
+from mi_fast.benchmark.entries import Entry
 from mi_fast.benchmark.parsing import look_up, read_document
-from mi_fast.benchmark.raw import RawFolder, source
-from mi_fast.benchmark.records import Entry
+from mi_fast.benchmark.raw import RawFolder
+from mi_fast.benchmark.sources import source
 
 
 class _Turn(Struct, gc=False):
+    """Positions in the file's lists of questions and answers."""
+
     question: int
     answer: int
 
@@ -33,13 +36,11 @@ class _File(Struct):
 @source("VisDial", "visdial/visdial_1.0_val.json")
 def dialogues(raw: RawFolder, path: Path) -> Iterator[Entry[list[tuple[str, str]]]]:
     data = read_document(path, _File).data
-    for each in data.dialogs:
-        photo = raw.photo(f"visdial/VisualDialog_val2018/VisualDialog_val2018_{each.image_id:012d}.jpg")
-        turns = [
-            (
-                look_up(data.questions, turn.question, "question", path),
-                look_up(data.answers, turn.answer, "answer", path),
-            )
-            for turn in each.dialog
-        ]
-        yield Entry(str(each.image_id), photo, turns)
+    for dialogue in data.dialogs:
+        photo = raw.photo(f"visdial/VisualDialog_val2018/VisualDialog_val2018_{dialogue.image_id:012d}.jpg")
+        turns = []
+        for turn in dialogue.dialog:
+            question = look_up(data.questions, turn.question, what="question", place=path)
+            answer = look_up(data.answers, turn.answer, what="answer", place=path)
+            turns.append((question, answer))
+        yield Entry(str(dialogue.image_id), photo, turns)

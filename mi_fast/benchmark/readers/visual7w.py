@@ -6,11 +6,13 @@ from typing import Generic, TypeVar
 
 from msgspec import Struct, field
 
+from mi_fast.benchmark.entries import Entry, Mark, Photo, Question
+from mi_fast.benchmark.identity import genome_key
 from mi_fast.benchmark.parsing import look_up, read_document
-from mi_fast.benchmark.raw import RawFolder, genome_key, source
-from mi_fast.benchmark.records import Entry, Mark, Photo, Question
+from mi_fast.benchmark.raw import RawFolder
+from mi_fast.benchmark.sources import source
 
-Choice = TypeVar("Choice")
+Choice = TypeVar("Choice")  # A text in telling, and a box's id in pointing.
 
 
 class PointingQuestion(Struct, gc=False):
@@ -53,10 +55,12 @@ def _photo(raw: RawFolder, image_id: int) -> Photo:
 @source("Visual7W", "visual7w/dataset_v7w_telling.json")
 def telling(raw: RawFolder, path: Path) -> Iterator[Entry[Question]]:
     for image in read_document(path, _Telling).images:
-        if image.split in ("train", "val"):
-            photo = _photo(raw, image.image_id)
-            for pair in image.qa_pairs:
-                yield Entry(str(pair.qa_id), photo, Question(pair.question, (pair.answer,), pair.multiple_choices))
+        if image.split not in ("train", "val"):
+            continue
+        photo = _photo(raw, image.image_id)
+        for pair in image.qa_pairs:
+            question = Question(pair.question, answers=(pair.answer,), wrong=pair.multiple_choices)
+            yield Entry(str(pair.qa_id), photo, question)
 
 
 @source("Visual7W", "visual7w/dataset_v7w_pointing.json", shares_photos=True)
@@ -64,8 +68,10 @@ def pointing(raw: RawFolder, path: Path) -> Iterator[Entry[PointingQuestion]]:
     file = read_document(path, _Pointing)
     boxes: dict[int, Mark] = {box.box_id: box for box in file.boxes}
     for image in file.images:
-        if image.split == "test":
-            photo = _photo(raw, image.image_id)
-            for pair in image.qa_pairs:
-                answer, *wrong = (look_up(boxes, each, "box", path) for each in (pair.answer, *pair.multiple_choices))
-                yield Entry(str(pair.qa_id), photo, PointingQuestion(pair.question, answer, wrong))
+        if image.split != "test":
+            continue
+        photo = _photo(raw, image.image_id)
+        for pair in image.qa_pairs:
+            answer = look_up(boxes, pair.answer, what="box", place=path)
+            wrong = [look_up(boxes, box_id, what="box", place=path) for box_id in pair.multiple_choices]
+            yield Entry(str(pair.qa_id), photo, PointingQuestion(pair.question, answer, wrong))

@@ -6,9 +6,10 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct, field
 
+from mi_fast.benchmark.entries import Entry, Mark, Packed, Question
 from mi_fast.benchmark.parsing import read_items
-from mi_fast.benchmark.raw import RawFolder, source
-from mi_fast.benchmark.records import Entry, Mark, Packed, Question
+from mi_fast.benchmark.raw import RawFolder
+from mi_fast.benchmark.sources import source
 
 
 class Region(Mark, gc=False):
@@ -27,7 +28,8 @@ class Entity(Struct, gc=False, omit_defaults=True):
 
     @property
     def mark(self) -> Mark:
-        return Mark(self.name or next(iter(self.names), ""), self.x, self.y, self.w, self.h)
+        first_of_names = self.names[0] if self.names else ""
+        return Mark(text=self.name or first_of_names, x=self.x, y=self.y, width=self.w, height=self.h)
 
 
 class Relationship(Struct, gc=False):
@@ -73,5 +75,8 @@ def relationships(raw: RawFolder, path: Path) -> Iterator[Entry[Packed[Relations
 @source("Visual Genome", "visual_genome/question_answers.json")
 def questions(raw: RawFolder, path: Path) -> Iterator[Entry[Sequence[Question]]]:
     for image in read_items(path, _Pairs):
-        on_image = [Question(pair.question, (pair.answer.strip().removesuffix("."),)) for pair in image.qas]
+        on_image = []
+        for pair in image.qas:
+            answer = pair.answer.strip().removesuffix(".")
+            on_image.append(Question(pair.question, (answer,)))
         yield Entry(f"vg-{image.id}", raw.genome_photo(image.id), on_image)

@@ -5,9 +5,10 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from mi_fast.benchmark.entries import Entry
 from mi_fast.benchmark.parsing import look_up, read_document
-from mi_fast.benchmark.raw import RawFolder, source
-from mi_fast.benchmark.records import Entry
+from mi_fast.benchmark.raw import RawFolder
+from mi_fast.benchmark.sources import source
 
 FLAWS = {
     "NON": "no flaws",
@@ -21,13 +22,14 @@ FLAWS = {
 }
 
 
-class _Entry(Struct):
+class _Image(Struct):
     image: str
     flaws: dict[str, int]
 
 
 @source("VizWiz", "vizwiz_image_quality/{0}.json", parts=("train", "val"))
 def votes(raw: RawFolder, path: Path) -> Iterator[Entry[dict[str, int]]]:
-    for entry in read_document(path, list[_Entry]):
-        by_flaw = {look_up(FLAWS, code, "flaw", path): count for code, count in entry.flaws.items()}
-        yield Entry(Path(entry.image).stem, raw.photo(f"vizwiz_image_quality/{path.stem}/{entry.image}"), by_flaw)
+    folder = f"vizwiz_image_quality/{path.stem}"
+    for judged in read_document(path, list[_Image]):
+        votes_by_flaw = {look_up(FLAWS, code, what="flaw", place=path): count for code, count in judged.flaws.items()}
+        yield Entry(Path(judged.image).stem, raw.photo(f"{folder}/{judged.image}"), votes_by_flaw)

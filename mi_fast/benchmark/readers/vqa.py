@@ -7,10 +7,11 @@ from typing import TypeVar
 
 from msgspec import Struct
 
+from mi_fast.benchmark.entries import Entry, Question
 from mi_fast.benchmark.parsing import read_document
-from mi_fast.benchmark.raw import RawFolder, source
-from mi_fast.benchmark.readers.coco import SPLITS
-from mi_fast.benchmark.records import Entry, Question
+from mi_fast.benchmark.raw import RawFolder
+from mi_fast.benchmark.readers.coco import PARTS
+from mi_fast.benchmark.sources import source
 
 
 class Asked(Struct, gc=False):
@@ -42,16 +43,19 @@ class _Annotations(Struct):
     annotations: list[_Annotation]
 
 
-def join(questions: Path, annotations: list[A]) -> Iterator[tuple[Asked, A | None]]:
+def annotated_questions(asked_path: Path, annotations: list[A]) -> Iterator[tuple[Asked, A | None]]:
+    """Each question of a file, with its annotation if it has one."""
     by_id = {annotation.question_id: annotation for annotation in annotations}
-    for asked in read_document(questions, _Questions).questions:
+    for asked in read_document(asked_path, _Questions).questions:
         yield asked, by_id.get(asked.question_id)
 
 
-@source("VQAv2", "VQA_V2/v2_OpenEnded_mscoco_{0}_questions.json", "VQA_V2/v2_mscoco_{0}_annotations.json", parts=SPLITS)
+@source("VQAv2", "VQA_V2/v2_OpenEnded_mscoco_{0}_questions.json", "VQA_V2/v2_mscoco_{0}_annotations.json", parts=PARTS)
 def questions(raw: RawFolder, asked_path: Path, answers_path: Path) -> Iterator[Entry[Sequence[Question]]]:
     by_image = defaultdict(list)
-    for asked, answer in join(asked_path, read_document(answers_path, _Annotations).annotations):
-        by_image[asked.image_id].append(Question(asked.question, (answer.multiple_choice_answer,) if answer else ()))
+    annotations = read_document(answers_path, _Annotations).annotations
+    for asked, annotation in annotated_questions(asked_path, annotations):
+        answers = (annotation.multiple_choice_answer,) if annotation else ()
+        by_image[asked.image_id].append(Question(asked.question, answers))
     for image_id, on_image in by_image.items():
         yield Entry(f"vqa-{image_id}", raw.coco_photo(image_id), on_image)

@@ -7,14 +7,16 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Struct
 
+from mi_fast.benchmark.entries import Entry, Statement
+from mi_fast.benchmark.identity import coco_key
 from mi_fast.benchmark.parsing import read_jsonl
-from mi_fast.benchmark.raw import RawFolder, coco_key, source
-from mi_fast.benchmark.records import Entry, Statement
+from mi_fast.benchmark.raw import RawFolder
+from mi_fast.benchmark.sources import source
 
 _FOLDER = "visual_spatial_reasoning/visual-spatial-reasoning/data"
 
 
-class _Entry(Struct):
+class _Line(Struct):
     image: Annotated[str, msgspec.Meta(pattern=r"^\d+\.\w+$")]
     caption: str
     label: Literal[0, 1]
@@ -22,7 +24,8 @@ class _Entry(Struct):
 
 @source("VSR", f"{_FOLDER}/splits/zeroshot/test.jsonl", shares_photos=True)
 def statements(raw: RawFolder, path: Path) -> Iterator[Entry[Statement]]:
-    for position, (_, entry) in enumerate(read_jsonl(path, _Entry)):
-        paths = (f"{_FOLDER}/{folder}/{entry.image}" for folder in ("trainval2017", "images"))
-        photo = raw.photo(*paths, key=coco_key(int(Path(entry.image).stem)))
-        yield Entry(str(position), photo, Statement(entry.caption, "yes" if entry.label else "no"))
+    for position, (_, line) in enumerate(read_jsonl(path, _Line)):
+        key = coco_key(int(Path(line.image).stem))
+        photo = raw.photo(f"{_FOLDER}/trainval2017/{line.image}", f"{_FOLDER}/images/{line.image}", key=key)
+        label = "yes" if line.label else "no"
+        yield Entry(str(position), photo, Statement(line.caption, label))

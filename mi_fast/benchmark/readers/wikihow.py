@@ -1,13 +1,14 @@
-"""wikiHow articles: a record for each illustrated step."""
+"""wikiHow articles: an entry for each illustrated step."""
 
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
 from msgspec import Struct
 
+from mi_fast.benchmark.entries import Entry
 from mi_fast.benchmark.parsing import read_document
-from mi_fast.benchmark.raw import RawFolder, source
-from mi_fast.benchmark.records import Entry
+from mi_fast.benchmark.raw import RawFolder
+from mi_fast.benchmark.sources import source
 
 
 class Step(Struct, gc=False):
@@ -32,16 +33,21 @@ class _Article(Struct):
     methods: list[_Method] | None = None
 
 
+def _illustrated_steps(raw: RawFolder, article: str, method: _Method, method_number: int) -> Iterator[Entry[Step]]:
+    folder = f"wikihow/data/{article}"
+    headlines = [step.headline for step in method.steps]
+    for position, step in enumerate(method.steps):
+        if not step.img:
+            continue
+        # An article's rows quote each other's answers, so its pictures share a key and hence a split.
+        photo = raw.photo(f"{folder}/image/{PurePosixPath(step.img).name}", key=folder)
+        pictured = Step(method=method.name, headlines=headlines, position=position)
+        yield Entry(f"{article}-{method_number}-{position}", photo, pictured)
+
+
 @source("wikiHow", "wikihow/data")
 def steps(raw: RawFolder, folder: Path) -> Iterator[Entry[Step]]:
     for path in sorted(folder.glob("*/wikihow.json")):
-        article = f"wikihow/data/{path.parent.name}"
-        for number, method in enumerate(read_document(path, _Article).methods or ()):
-            headlines = [step.headline for step in method.steps]
-            for position, step in enumerate(method.steps):
-                if step.img:
-                    # An article's rows quote each other's answers, so its pictures share a key and hence a split.
-                    photo = raw.photo(f"{article}/image/{PurePosixPath(step.img).name}", key=article)
-                    yield Entry(
-                        f"{path.parent.name}-{number}-{position}", photo, Step(method.name, headlines, position)
-                    )
+        methods = read_document(path, _Article).methods or []
+        for number, method in enumerate(methods):
+            yield from _illustrated_steps(raw, path.parent.name, method, number)

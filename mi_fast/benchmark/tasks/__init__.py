@@ -8,4 +8,4 @@ from mi_fast.benchmark.registry import GROUPS
 __all__ = ["DERIVATIONS"]
 
 for _group in GROUPS:
-    import_module(f"{__name__}.{_group}")
+    import_module(f"{__name__}.{_group.name}")

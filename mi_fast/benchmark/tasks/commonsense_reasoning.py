@@ -1,14 +1,10 @@
 """The held-out reasoning tasks."""
 
-from mi_fast.benchmark.derivation import Draw, task
-from mi_fast.benchmark.readers import (
-    nlvr,
-    snli_ve,
-    vcr,
-    vsr,
-)
-from mi_fast.benchmark.records import Statement
-from mi_fast.benchmark.rows import text_options, tidy, whereabouts
+from mi_fast.benchmark.derivation import task
+from mi_fast.benchmark.draw import Draw
+from mi_fast.benchmark.entries import Statement
+from mi_fast.benchmark.fields import TIED_VOTES, text_options, tidy, whereabouts
+from mi_fast.benchmark.readers import nlvr, snli_ve, vcr, vsr
 from mi_fast.schema.rows import Dropped, Record
 
 
@@ -21,12 +17,14 @@ def commonsense(draw: Draw[vcr.GroundedQuestion]) -> Record:
 
 @task("visual_nli", snli_ve.statements)
 def entailment(draw: Draw[Statement]) -> Record:
-    if not draw.data.label:
-        raise Dropped("the votes are tied")
-    return {"text": tidy(draw.data.text)} | text_options(draw.data.label, ("yes", "no", "not sure"))
+    statement = draw.data
+    if not statement.label:
+        raise Dropped(TIED_VOTES)
+    return {"text": tidy(statement.text)} | text_options(statement.label, ("yes", "no", "not sure"))
 
 
 @task("visual_spatial_reasoning", vsr.statements)
 @task("natural_language_visual_reasoning", nlvr.statements)
 def statement_holds(draw: Draw[Statement]) -> Record:
-    return {"text": tidy(draw.data.text)} | text_options(draw.data.label, ("yes", "no"))
+    statement = draw.data
+    return {"text": tidy(statement.text)} | text_options(statement.label, ("yes", "no"))

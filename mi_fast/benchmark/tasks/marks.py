@@ -1,17 +1,12 @@
 """Right and wrong answers among the labelled boxes of one photo."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-from mi_fast.benchmark.derivation import Draw
-from mi_fast.benchmark.readers import (
-    coco,
-    coco_text,
-    refcoco,
-    visual_genome,
-)
-from mi_fast.benchmark.records import Mark, Packed
-from mi_fast.benchmark.rows import SAME_PLACE_IOU, text_key
+from mi_fast.benchmark.draw import Draw
+from mi_fast.benchmark.entries import Mark, Packed
+from mi_fast.benchmark.fields import SAME_PLACE_IOU, text_key
+from mi_fast.benchmark.readers import coco, coco_text, refcoco, visual_genome
 from mi_fast.schema.geometry import Box, iou
 from mi_fast.schema.rows import Dropped
 
@@ -19,68 +14,109 @@ Regions = Packed[visual_genome.Region]
 Objects = list[coco.CocoObject]
 Writings = list[coco_text.Writing]
 
-_PIXELS_PER_CHARACTER = 500
+_LEAST_PIXELS_PER_CHARACTER = 500
 
 
-def _boxes_labelled(draw: Draw[Any], marks: Sequence[Mark], keys: list[str], key: str) -> list[Box]:
-    return [box for mark, own in zip(marks, keys) if own == key and (box := draw.clipped(mark))]
+class PlacedObject(NamedTuple):
+    category: str
+    box: Box  # Clipped to the photo.
+
+
+def _by_label(marks: Sequence[Mark]) -> dict[str, list[Mark]]:
+    """The marks under the `text_key` of their label."""
+    by_label: dict[str, list[Mark]] = {}
+    for mark in marks:
+        by_label.setdefault(text_key(mark.text), []).append(mark)
+    return by_label
 
 
 def _lies_on(box: Box, others: list[Box]) -> bool:
     return any(iou(box, other) >= SAME_PLACE_IOU for other in others)
 
 
-def wrong_labels(draw: Draw[Any], marks: Sequence[Mark], box: Box) -> Iterator[str]:
-    """In random order, the photo's labels that no annotation gives to the place of `box`."""
-    keys = [text_key(mark.text) for mark in marks]
-    for position in draw.shuffled(range(len(marks))):
-        if not _lies_on(box, _boxes_labelled(draw, marks, keys, keys[position])):
-            yield marks[position].text
-
-
-def wrong_boxes(draw: Draw[Any], marks: Sequence[Mark], label: str, among: Sequence[Mark]) -> Iterator[Box]:
-    """In random order, the boxes of `among` that lie on none of the `marks` with this label."""
-    right = _boxes_labelled(draw, marks, [text_key(mark.text) for mark in marks], text_key(label))
-    return (box for box in shuffled_boxes(draw, among) if not _lies_on(box, right))
+def clipped_boxes(draw: Draw[Any], marks: Sequence[Mark]) -> list[Box]:
+    """The boxes of those marks that are at least partly inside the photo."""
+    boxes = [draw.clipped(mark) for mark in marks]
+    return [box for box in boxes if box is not None]
 
 
 def shuffled_boxes(draw: Draw[Any], marks: Sequence[Mark]) -> Iterator[Box]:
-    return filter(None, map(draw.clipped, draw.shuffled(marks)))
+    """As `clipped_boxes`, in random order."""
+    for mark in draw.shuffled(marks):
+        box = draw.clipped(mark)
+        if box is not None:
+            yield box
+
+
+def wrong_labels(draw: Draw[Any], marks: Sequence[Mark], box: Box) -> Iterator[str]:
+    """In random order, the photo's labels that no annotation gives to the place of `box`."""
+    by_label = _by_label(marks)
+    for mark in draw.shuffled(marks):
+        places = clipped_boxes(draw, by_label[text_key(mark.text)])
+        if not _lies_on(box, places):
+            yield mark.text
+
+
+def wrong_boxes(draw: Draw[Any], marks: Sequence[Mark], label: str, *, among: Sequence[Mark]) -> Iterator[Box]:
+    """In random order, the boxes of `among` that lie on none of the `marks` with this label."""
+    key = text_key(label)
+    right = clipped_boxes(draw, [mark for mark in marks if text_key(mark.text) == key])
+    return (box for box in shuffled_boxes(draw, among) if not _lies_on(box, right))
 
 
 def single_objects(objects: Objects) -> Objects:
-    return [each for each in objects if not each.crowd]
+    return [mark for mark in objects if not mark.crowd]
 
 
-def random_objects(draw: Draw[Objects], count: int) -> list[tuple[str, Box]]:
-    """The category and box of `count` single objects, each in a place of its own."""
-    chosen: list[tuple[str, Box]] = []
-    for each in draw.shuffled(single_objects(draw.data)):
-        if (box := draw.clipped(each)) and not _lies_on(box, [other for _, other in chosen]):
-            chosen.append((each.text, box))
+def placed_objects(draw: Draw[Objects], objects: Objects) -> list[PlacedObject]:
+    """Those of `objects` that are at least partly inside the photo."""
+    placed = []
+    for mark in objects:
+        box = draw.clipped(mark)
+        if box is not None:
+            placed.append(PlacedObject(mark.text, box))
+    return placed
+
+
+def random_objects(draw: Draw[Objects], count: int) -> list[PlacedObject]:
+    """`count` single objects, each in a place of its own."""
+    chosen: list[PlacedObject] = []
+    for mark in draw.shuffled(single_objects(draw.data)):
+        box = draw.clipped(mark)
+        if box is not None and not _lies_on(box, [other.box for other in chosen]):
+            chosen.append(PlacedObject(mark.text, box))
         if len(chosen) == count:
             return chosen
     raise Dropped("the photo has too few usable boxes")
 
 
+def random_object(draw: Draw[Objects]) -> PlacedObject:
+    return random_objects(draw, count=1)[0]
+
+
 def one_if_objects(least: int) -> Callable[[Objects], int]:
-    return lambda objects: len(single_objects(objects)) >= least
+    """A `rows_in` that gives one row to a photo with at least so many single objects."""
+
+    def rows_in(objects: Objects) -> int:
+        return 1 if len(single_objects(objects)) >= least else 0
+
+    return rows_in
 
 
 def readable(writings: Writings) -> Writings:
     """The transcribed words that are large enough to be read at the model's resolution."""
     return [
-        each
-        for each in writings
-        if each.text.strip() and each.width * each.height >= _PIXELS_PER_CHARACTER * len(each.text)
+        word
+        for word in writings
+        if word.text.strip() and word.width * word.height >= _LEAST_PIXELS_PER_CHARACTER * len(word.text)
     ]
 
 
-def readable_pairs(writings: Writings) -> int:
-    """A row for each readable word, where there is a second to tell it from."""
+def one_per_readable_word(writings: Writings) -> int:
+    """A lone word gives no row, since there is no second one to tell it from."""
     count = len(readable(writings))
     return count if count >= 2 else 0
 
 
-def sentence_count(referent: refcoco.Referent) -> int:
+def one_per_sentence(referent: refcoco.Referent) -> int:
     return len(referent.sentences)

@@ -2,19 +2,11 @@
 
 import re
 
-from mi_fast.benchmark.derivation import Draw, task
-from mi_fast.benchmark.readers import (
-    coco,
-    coco_text,
-    hateful_memes,
-    medic,
-    mocheg,
-    visdial,
-)
-from mi_fast.benchmark.rows import dialogue_fields, states_verdict, text_options, tidy
-from mi_fast.benchmark.tasks.marks import (
-    Writings,
-)
+from mi_fast.benchmark.derivation import task
+from mi_fast.benchmark.draw import Draw
+from mi_fast.benchmark.fields import dialogue_fields, states_verdict, text_options, tidy
+from mi_fast.benchmark.readers import coco, coco_text, hateful_memes, medic, mocheg, visdial
+from mi_fast.benchmark.tasks.marks import Writings
 from mi_fast.schema.rows import Dropped, Record
 
 _SENTENCE_BREAK = re.compile(r"(?<=[.!?])\s+")
@@ -25,15 +17,21 @@ def caption(draw: Draw[list[str]]) -> Record:
     return {"target": tidy(draw.data[draw.index])}
 
 
+def _distinct_sentences(passages: list[str]) -> list[str]:
+    sentences = []
+    for passage in passages:
+        sentences += [tidy(sentence) for sentence in _SENTENCE_BREAK.split(passage) if sentence.strip()]
+    return list(dict.fromkeys(sentences))
+
+
 @task("multimodal_factual_checking", mocheg.claims)
 def check_claim(draw: Draw[mocheg.Claim]) -> Record:
-    sentences = (tidy(each) for piece in draw.data.evidence for each in _SENTENCE_BREAK.split(piece) if each.strip())
-    evidence = " ".join(each for each in dict.fromkeys(sentences) if not states_verdict(each))
+    claim = draw.data
+    evidence = [sentence for sentence in _distinct_sentences(claim.evidence) if not states_verdict(sentence)]
     if not evidence:
         raise Dropped("it has no evidence but the verdict")
-    return {"text": tidy(draw.data.text), "context": evidence} | text_options(
-        draw.data.label, ("yes", "no", "not sure")
-    )
+    fields = {"text": tidy(claim.text), "context": " ".join(evidence)}
+    return fields | text_options(claim.label, ("yes", "no", "not sure"))
 
 
 @task("text_legibility", coco_text.writings, rows_in=len)
@@ -46,7 +44,7 @@ def legibility(draw: Draw[Writings]) -> Record:
 @task("text_type", coco_text.writings, rows_in=len)
 def kind_of_writing(draw: Draw[Writings]) -> Record:
     writing = draw.data[draw.index]
-    return {"region": draw.box(writing)} | text_options(writing.kind, coco_text.TEXT_TYPES)
+    return {"region": draw.box(writing)} | text_options(writing.kind, coco_text.KINDS)
 
 
 @task("visual_text_extraction", hateful_memes.texts)
@@ -56,8 +54,9 @@ def transcribe(draw: Draw[str]) -> Record:
 
 @task("visual_dialog", visdial.dialogues, rows_in=len)
 def dialogue_turn(draw: Draw[list[tuple[str, str]]]) -> Record:
+    history = draw.data[: draw.index]
     question, answer = draw.data[draw.index]
-    return dialogue_fields(draw.data[: draw.index], question) | {"target": tidy(answer)}
+    return dialogue_fields(history, question) | {"target": tidy(answer)}
 
 
 @task("medic_disaster_types", medic.disasters)

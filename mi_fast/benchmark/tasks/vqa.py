@@ -3,31 +3,28 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from mi_fast.benchmark.derivation import Draw, task
-from mi_fast.benchmark.readers import (
-    gqa,
-    okvqa,
-    textvqa,
-    visual7w,
-    visual_genome,
-    vqa,
-)
-from mi_fast.benchmark.records import Question
-from mi_fast.benchmark.rows import SAME_BOX_IOU, answer_fields, box_options, text_options, tidy
+from mi_fast.benchmark.derivation import task
+from mi_fast.benchmark.draw import Draw
+from mi_fast.benchmark.entries import Question
+from mi_fast.benchmark.fields import NO_ANSWER, SAME_BOX_IOU, answer_fields, box_options, text_options, tidy
+from mi_fast.benchmark.readers import gqa, okvqa, textvqa, visual7w, visual_genome, vqa
+from mi_fast.benchmark.tasks.marks import clipped_boxes
 from mi_fast.schema.rows import Dropped, Record
 
 
 def _answered(question: Question) -> Record:
     """The most frequent answer is the target, and the earliest of those that tie."""
-    answers = Counter(answer.strip() for answer in question.answers if answer.strip())
-    if not answers:
-        raise Dropped("it has no answer")
-    return {"question": tidy(question.text)} | answer_fields(answers.most_common(1)[0][0], answers)
+    votes = Counter(answer.strip() for answer in question.answers if answer.strip())
+    if not votes:
+        raise Dropped(NO_ANSWER)
+    target = max(votes, key=lambda answer: votes[answer])
+    return {"question": tidy(question.text)} | answer_fields(target, answers=votes.keys())
 
 
 @task("VQA", visual7w.telling)
 def multiple_choice(draw: Draw[Question]) -> Record:
-    return {"question": tidy(draw.data.text)} | text_options(draw.data.answers[0], draw.data.wrong)
+    question = draw.data
+    return {"question": tidy(question.text)} | text_options(question.answers[0], question.wrong)
 
 
 @task("open-domain_VQA", vqa.questions, visual_genome.questions, rows_in=len)
@@ -44,5 +41,8 @@ def short_answer(draw: Draw[Question]) -> Record:
 
 @task("grounded_VQA", visual7w.pointing)
 def pointing(draw: Draw[visual7w.PointingQuestion]) -> Record:
-    wrong = filter(None, map(draw.clipped, draw.data.wrong))
-    return {"question": tidy(draw.data.text)} | box_options(draw.box(draw.data.answer), wrong, same_iou=SAME_BOX_IOU)
+    question = draw.data
+    text = tidy(question.text)
+    answer = draw.box(question.answer)
+    wrong = clipped_boxes(draw, question.wrong)
+    return {"question": text} | box_options(answer, wrong, same_iou=SAME_BOX_IOU)

@@ -1,4 +1,7 @@
-"""What readers hand to tasks."""
+"""What readers hand to tasks.
+
+`gc=False`, here and in the readers, keeps the garbage collector from walking millions of structs that form no cycles.
+"""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -7,23 +10,27 @@ from typing import Any, Generic, TypeVar
 import msgspec
 from msgspec import Struct
 
+from mi_fast.schema.geometry import Size
+
 T = TypeVar("T")
+
+_ENCODER = msgspec.msgpack.Encoder()
 
 
 class Photo(Struct, gc=False):
-    """`path` is relative to the raw folder. `key`, such as `coco/42`, is the same in every dataset that uses it."""
-
-    path: str
-    key: str
+    path: str  # Relative to the raw folder.
+    key: str  # Such as `coco/42`. It is the same in every dataset that uses the photo.
     found: bool
-    size: tuple[int, int] | None = None
+    size: Size | None = None  # None until it is known.
 
 
 class Entry(Struct, Generic[T], gc=False):
+    """Something that a dataset says about one photo. A task makes any number of rows of its `data`."""
+
     id: str
     photo: Photo
     data: T
-    validation_only: bool = False
+    validation_only: bool = False  # Its rows go to valid/, whichever split its photo has.
 
 
 class Mark(Struct, gc=False):
@@ -37,7 +44,7 @@ class Mark(Struct, gc=False):
 
 
 class Question(Struct, gc=False):
-    """`answers` is empty for a question that has none on file."""
+    """`answers` is empty for a question that has none on file. `wrong` has the dataset's own wrong options."""
 
     text: str
     answers: Sequence[str]
@@ -45,6 +52,8 @@ class Question(Struct, gc=False):
 
 
 class Statement(Struct, gc=False):
+    """`label` answers whether the text holds: "yes", "no" or "not sure". It is empty if the votes were tied."""
+
     text: str
     label: str
 
@@ -55,7 +64,9 @@ class Packed(Generic[T]):
     __slots__ = ("_bytes", "_decoder", "_length")
 
     def __init__(self, items: list[T], decoder: "msgspec.msgpack.Decoder[list[T]]") -> None:
-        self._bytes, self._decoder, self._length = _ENCODER.encode(items), decoder, len(items)
+        self._bytes = _ENCODER.encode(items)
+        self._decoder = decoder
+        self._length = len(items)
 
     def __len__(self) -> int:
         return self._length
@@ -64,9 +75,11 @@ class Packed(Generic[T]):
         return _unpack(self)
 
 
-_ENCODER = msgspec.msgpack.Encoder()
-
-
 @lru_cache(maxsize=1)  # Rows are derived in file order, so those of one photo follow each other.
 def _unpack(packed: Packed[Any]) -> list[Any]:
     return packed._decoder.decode(packed._bytes)
+
+
+def stated_size(width: int, height: int) -> Size | None:
+    """A photo's size from an annotation file, in which 0 stands for unknown."""
+    return (width, height) if width and height else None

@@ -1,0 +1,108 @@
+"""Draws the records of one of MultiInstruct's tasks from its entries, and writes each to its split."""
+
+import posixpath
+from bisect import bisect_right
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from random import Random
+from typing import Any
+
+from mi_fast.benchmark.draw import Draw
+from mi_fast.benchmark.entries import Entry
+from mi_fast.benchmark.fields import ignores_exif
+from mi_fast.benchmark.identity import PhotoIndex
+from mi_fast.benchmark.raw import RawFolder
+from mi_fast.benchmark.registry import TASKS
+from mi_fast.benchmark.results import HELD_OUT_PHOTO, MISSING_PHOTO, TaskResult
+from mi_fast.benchmark.sampling import sample
+from mi_fast.benchmark.settings import Settings
+from mi_fast.benchmark.task_files import record_writer
+from mi_fast.benchmark.tasks import DERIVATIONS
+from mi_fast.schema.rows import Record
+
+
+@dataclass(frozen=True)
+class Destination:
+    """Records are written under `staging`. `raw_from` is the way from each split's final folder to the raw folder."""
+
+    staging: Path
+    raw_from: dict[str, str]
+
+
+@dataclass(frozen=True)
+class _Candidates:
+    """The candidate rows of `entries`, numbered from 0 to `count`. Those of `entries[i]` begin at `starts[i]`."""
+
+    entries: list[Entry[Any]]
+    starts: list[int]
+    count: int
+
+    def locate(self, number: int) -> tuple[Entry[Any], int]:
+        """A candidate's entry, and which of that entry's rows it is."""
+        position = bisect_right(self.starts, number) - 1
+        return self.entries[position], number - self.starts[position]
+
+
+def _usable_candidates(
+    entries: Sequence[Entry[Any]], rows_in: Callable[[Any], int], *, avoid: PhotoIndex | None, result: TaskResult
+) -> _Candidates:
+    """Leaves out, and counts in `result`, the entries whose photo is missing or is held out in `avoid`."""
+    usable = []
+    starts = []
+    total = 0
+    for entry in entries:
+        count = rows_in(entry.data)
+        if not count:
+            continue
+        result.candidates += count
+        if not entry.photo.found:
+            result.drop(MISSING_PHOTO, count)
+            result.missing_photo = result.missing_photo or entry.photo.path
+        elif avoid is not None and avoid.is_held_out(entry.photo.key):
+            result.drop(HELD_OUT_PHOTO, count)
+        else:
+            usable.append(entry)
+            starts.append(total)
+            total += count
+    return _Candidates(entries=usable, starts=starts, count=total)
+
+
+def _training_split(entry: Entry[Any], index: PhotoIndex, settings: Settings) -> str:
+    held_back = index.is_for_validation(entry.photo.key, seed=settings.seed, fraction=settings.valid_fraction)
+    return "valid" if held_back or entry.validation_only else "train"
+
+
+def write_image_task(
+    name: str,
+    entries: Sequence[Entry[Any]],
+    *,
+    raw: RawFolder,
+    index: PhotoIndex,
+    settings: Settings,
+    destination: Destination,
+) -> TaskResult:
+    derivation = DERIVATIONS[name]
+    is_training = TASKS[name].split == "train"
+    result = TaskResult()
+    candidates = _usable_candidates(entries, derivation.rows_in, avoid=index if is_training else None, result=result)
+    rng = Random(f"{settings.seed}/{name}")
+
+    def make(number: int) -> tuple[str, Record]:
+        """A candidate's split and record."""
+        entry, item = candidates.locate(number)
+        fields = derivation.derive(Draw(entry, item, all_entries=candidates.entries, raw=raw, rng=rng))
+        if "options" in fields:
+            rng.shuffle(fields["options"])
+        split = _training_split(entry, index, settings) if is_training else "test"
+        image = posixpath.join(destination.raw_from[split], entry.photo.path)
+        record = {"task": name, "id": f"{entry.id}-{item}", "image": image}
+        if ignores_exif(entry.photo.path):
+            record["orientation"] = "stored"
+        return split, record | fields
+
+    cap = settings.cap if is_training else settings.test_cap
+    with record_writer(destination.staging, name, result) as write:
+        for split, record in sample(make, count=candidates.count, cap=cap, rng=rng, result=result):
+            write(split, record)
+    return result
