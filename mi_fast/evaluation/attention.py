@@ -23,7 +23,7 @@ from mi_fast.models.answerer import Answerer, PromptAttention, Request, Wording
 from mi_fast.runtime.console import print_table, progress
 from mi_fast.runtime.errors import UserError
 from mi_fast.runtime.files import atomic, read_json_object, replacing_last
-from mi_fast.runtime.nodes import holding_folder
+from mi_fast.runtime.locks import sole_user
 from mi_fast.runtime.outputs import Guard, check_all_ours
 from mi_fast.schema.rows import Row
 
@@ -191,7 +191,9 @@ def analyse_attention(setting: Setting, output: Path, heat_maps: int, *, overwri
             after_heat_maps.enter_context(replacing_last(output / ATTENTION_FILE, result))
         return result
 
-    with holding_folder(output, ranks):
+    with ExitStack() as stack:
+        # Only the first rank writes, so the others need not even see the folder.
+        ranks.first(lambda: stack.enter_context(sole_user(output)))
         description = ranks.first(begin)
         shares = ranks.each(lambda: _measure_share(setting, rows))
         return ranks.first(lambda: finish(_joined(shares), description))

@@ -66,10 +66,6 @@ class Model(Generic[SomeAnswerer]):
         self.answerer = answerer
         self._unused_keys: set[str] = set()  # Each is mentioned once, however often the model is called.
 
-    @property
-    def predictor(self) -> SomeAnswerer:
-        return self.answerer
-
     def predict(
         self,
         rows: Iterable[Mapping[str, Any]],
