@@ -1,6 +1,5 @@
 """Draws the records of one of MultiInstruct's tasks from its entries, and writes each to its split."""
 
-import posixpath
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -95,7 +94,7 @@ def write_image_task(
         if "options" in fields:
             rng.shuffle(fields["options"])
         split = _training_split(entry, index, settings) if is_training else "test"
-        image = posixpath.join(destination.raw_from[split], entry.photo.path)
+        image = f"{destination.raw_from[split]}/{entry.photo.path}"
         record = {"task": name, "id": f"{entry.id}-{item}", "image": image}
         if ignores_exif(entry.photo.path):
             record["orientation"] = "stored"

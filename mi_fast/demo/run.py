@@ -63,7 +63,7 @@ def compare(model: Path, data: Path, splits: Sequence[str], output: Path, *, ove
     blind_output = output.with_name(f"{output.name}-blacked-out")
     blind_identity = identity | {"images": "blacked out"}
     blacked_out = evaluation.run(answerer, blind_output, Decoding("free"), blind_identity, ranks, overwrite=overwrite)
-    return Comparison(seen, blacked_out, chance_scores(output / PREDICTIONS_FILE))
+    return Comparison(seen=seen, blacked_out=blacked_out, chance=chance_scores(output / PREDICTIONS_FILE))
 
 
 def _figures(*values: float | None) -> list[str]:
@@ -79,14 +79,15 @@ def _print_comparisons(comparisons: Mapping[str, Comparison]) -> None:
             by_task.append([kind, name, task.metric, *figures])
         overall.append([kind, *_figures(seen.aggregate, blacked_out.aggregate, seen.sensitivity)])
     columns = ("tasks", "task", "metric", "score", "std", "chance", "blacked out")
-    print_table(columns, by_task, "Scores on unseen scenes, over each task's instructions")
+    print_table(columns, by_task, title="Scores on unseen scenes, over each task's instructions")
     print_table(("tasks", "aggregate", "blacked out", "Sensitivity"), overall)
 
 
 def run_demo(output: Path, overrides: Mapping[str, Any], scenes: int | None = None, *, overwrite: bool = False) -> None:
     """`overrides` are training keys. The same call again resumes."""
     places = {"data": output / "data", "output": output / "run"}
-    if given := places.keys() & overrides.keys():
+    given = places.keys() & overrides.keys()
+    if given:
         raise UserError(f"the demo sets {min(given)} itself; choose its folder with --output, or use `mi-fast train`")
     config = read_config(DEMO_RECIPE, {**overrides, **places})
     data = make_demo_data(output, scenes, overwrite=overwrite)
@@ -97,4 +98,4 @@ def run_demo(output: Path, overrides: Mapping[str, Any], scenes: int | None = No
         comparisons[kind] = compare(model, data, splits, folder / kind, overwrite=overwrite)
     _print_comparisons(comparisons)
     say(f"The predictions and scores are in {folder}")
-    write_report([output], output / "report.html", overwrite=True)  # It only shows the results above.
+    write_report([output], output / "report.html", overwrite=True)  # It is made again from the results above.
