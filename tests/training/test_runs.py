@@ -203,7 +203,7 @@ def test_over_one_percent_of_unreadable_images_is_an_error(squares, tmp_path):
     with pytest.raises(UserError, match=r"train.jsonl:1[01]: image \S+0-3.png: not a picture.*over 1%"):
         quick_train(data, tmp_path / "run", epochs=1)
     (data / "img/0-3.png").unlink()
-    with pytest.raises(UserError, match=r"train.jsonl:10: image \S+0-3.png: no such file \(2 of 24"):
+    with pytest.raises(UserError, match=r"train.jsonl:10: image \S+0-3.png: no such file; .* \(2 of 24"):
         quick_train(data, tmp_path / "other", epochs=1)
 
 
