@@ -53,6 +53,7 @@ IMPLEMENTED: dict[Backend, frozenset[str]] = {
             "cross_attention",
             "tree_attention",
             "gelu_norm",
+            "pool_epilogue",
             "residual_norm",
             "adamw_update",
             "squared_norm",

@@ -8,6 +8,7 @@ from torch import Tensor
 from mi_fast.kernels import backend
 from mi_fast.kernels.checks import expect
 from mi_fast.kernels.convolution import convolution
+from mi_fast.kernels.resnet_native import packed_bottlenecks
 
 Kernel = Any
 """A tensor; in inference on a CPU, packed weights."""
@@ -33,8 +34,9 @@ def bottlenecks(x: Tensor, blocks: Sequence[Block]) -> Tensor:
     expect("x", x, (None, None, None, None))
     if not blocks:
         raise ValueError("there must be at least one block")
-    is_packed = not isinstance(blocks[0].narrow.kernel, Tensor)
-    if not is_packed and backend.choose("bottlenecks", x.device) == "triton":
+    if not isinstance(blocks[0].narrow.kernel, Tensor):
+        return packed_bottlenecks(x.permute(0, 2, 3, 1), blocks).permute(0, 3, 1, 2)
+    if backend.choose("bottlenecks", x.device) == "triton":
         from mi_fast.kernels.bottlenecks_triton import fused_bottlenecks
 
         _check_shapes(x, blocks)

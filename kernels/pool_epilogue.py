@@ -3,8 +3,8 @@
 import torch.nn.functional as F
 from torch import Tensor
 
-from mi_fast.kernels import backend
-from mi_fast.kernels.checks import expect
+from mi_fast.kernels import backend, resnet_native
+from mi_fast.kernels.checks import expect, tracks_gradients
 from mi_fast.kernels.conv_epilogue import conv_epilogue
 
 
@@ -15,7 +15,10 @@ def pool_epilogue(x: Tensor, shift: Tensor) -> Tensor:
     """
     expect("x", x, (None, None, None, None))
     expect("shift", shift, (x.shape[1],), x.dtype)
-    if backend.choose("pool_epilogue", x.device) == "triton":
+    chosen = backend.choose("pool_epilogue", x.device, x.dtype)
+    if chosen == "native" and not tracks_gradients(x, shift):  # It has no backward pass.
+        return resnet_native.pool_epilogue(x.permute(0, 2, 3, 1), shift).permute(0, 3, 1, 2)
+    if chosen == "triton":
         from mi_fast.kernels.pool_epilogue_triton import PoolEpilogue
 
         return PoolEpilogue.apply(x.permute(0, 2, 3, 1), shift).permute(0, 3, 1, 2)

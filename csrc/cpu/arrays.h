@@ -2,9 +2,9 @@
 #pragma once
 
 #include <pybind11/numpy.h>
+#include <pybind11/stl.h>
 
 #include <optional>
-#include <string>
 
 #include "vectors.h"
 
@@ -13,6 +13,8 @@ namespace mi_fast::cpu {
 namespace py = pybind11;
 using Array = py::array;
 using Optional = std::optional<py::array>;
+using Pair = std::pair<Array, Array>;
+using Unlocked = py::gil_scoped_release;
 
 inline void require(bool holds, const char* what) {
   if (!holds) throw py::value_error(what);

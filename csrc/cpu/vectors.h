@@ -129,10 +129,16 @@ inline Halves to_bfloat16(Floats values) {
 #endif
 }
 
-ALWAYS_INLINE Floats load(const float* source, int count = LANES) { return read<Floats>(source, count * sizeof(float)); }
-ALWAYS_INLINE Floats load(const BFloat16* source, int count = LANES) { return (Floats)(load_bits(source, count) << 16); }
+ALWAYS_INLINE Floats load(const float* source, int count = LANES) {
+  return read<Floats>(source, count * sizeof(float));
+}
+ALWAYS_INLINE Floats load(const BFloat16* source, int count = LANES) {
+  return (Floats)(load_bits(source, count) << 16);
+}
 
-ALWAYS_INLINE void store(float* target, Floats values, int count = LANES) { write(target, values, count * sizeof(float)); }
+ALWAYS_INLINE void store(float* target, Floats values, int count = LANES) {
+  write(target, values, count * sizeof(float));
+}
 ALWAYS_INLINE void store(BFloat16* target, Floats values, int count = LANES) {
   write(target, to_bfloat16(values), count * sizeof(BFloat16));
 }

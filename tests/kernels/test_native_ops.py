@@ -5,7 +5,7 @@ import importlib
 import pytest
 import torch
 
-from mi_fast.kernels import backend, case_sets, cases, native
+from mi_fast.kernels import backend, bottlenecks, case_sets, cases, native, pool_epilogue
 from mi_fast.kernels.attention import self_attention
 from mi_fast.kernels.batched_product import batched_product
 from mi_fast.kernels.convolution import convolution
@@ -109,6 +109,34 @@ def test_a_rows_product_does_not_depend_on_the_other_rows(dtype, int8, threads):
     x = torch.randn(301, 900).to(dtype)
     weights = pack(torch.randn(100, 900), dtype, int8=int8)
     assert torch.equal(linear(x, weights)[17:19], linear(x[17:19], weights))
+
+
+@each_dtype
+@pytest.mark.parametrize("picture", [(1, 1), (7, 10), (60, 61)])
+def test_pooling_without_gradients_equals_the_reference(dtype, picture, threads):
+    x = torch.randn(2, *picture, 19).to(dtype).permute(0, 3, 1, 2)
+    x[1, 5, 0, 0] = torch.nan
+    shift = torch.randn(19).to(dtype)
+    expected = pool_epilogue.reference(x, shift)
+    torch.testing.assert_close(pool_epilogue.pool_epilogue(x, shift), expected, rtol=0, atol=0, equal_nan=True)
+
+
+@each_dtype
+@pytest.mark.parametrize("int8", [False, True])
+def test_packed_blocks_in_one_call_equal_their_convolutions_one_by_one(dtype, int8, threads):
+    def kernel(outputs, side, inputs):
+        return pack(torch.randn(outputs, side, side, inputs) / (side * inputs**0.5), dtype, int8=int8)
+
+    def block(inputs, outputs, stride):
+        shapes = (10, 1, inputs), (12, 3, 10), (outputs, 1, 12)
+        units = [bottlenecks.Unit(kernel(*shape), torch.randn(shape[0]).to(dtype)) for shape in shapes]
+        return bottlenecks.Block(*units, None if inputs == outputs else kernel(outputs, 1, inputs), stride)
+
+    blocks = [block(5, 40, 1), block(40, 40, 1), block(40, 70, 2), block(70, 70, 1), block(70, 90, 2)]
+    x = torch.randn(2, 21, 18, 5).to(dtype).permute(0, 3, 1, 2)
+    expected = bottlenecks.reference(x, blocks)
+    assert expected.std() > 0.5
+    assert torch.equal(bottlenecks.bottlenecks(x, blocks), expected)
 
 
 def int8_reference(rows, weight):
