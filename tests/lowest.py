@@ -22,7 +22,15 @@ FOLDER = ROOT / "build/lowest"
 PYTHON = FOLDER / "bin/python"
 BORROWED = ("torch", "deepspeed")
 # Quick tests that reach what the demo does not.
-TESTS = ("tests/test_help.py",)
+TESTS = (
+    "tests/test_help.py",
+    "tests/data/test_picture_formats.py",
+    "tests/data/test_pictures.py",
+    "tests/data/test_rows.py",
+    "tests/evaluation/test_scoring.py",
+    "tests/runtime/test_locks.py",
+    "tests/training/test_config.py::test_a_bad_key_is_named_with_its_place",
+)
 
 
 def floors():
@@ -55,7 +63,8 @@ def make_environment():
 
 def main():
     make_environment()
-    run(PYTHON, "-m", "pytest", "--quiet", *(sys.argv[1:] or TESTS))
+    # A borrowed package may announce a plugin that its lowest version does not have.
+    run(PYTHON, "-m", "pytest", "--quiet", "--disable-plugin-autoload", *(sys.argv[1:] or TESTS))
     with tempfile.TemporaryDirectory() as folder:
         run(PYTHON, "-m", "mi_fast", "demo", "--output", Path(folder, "demo"), "--scenes", "40", "steps=2")
     print("The lowest versions work:", *floors())
