@@ -51,7 +51,11 @@ def choice_of_optimizer_kernel(monkeypatch):
 
 def test_a_wrong_kernel_never_touches_the_weights(choice_of_optimizer_kernel, run, monkeypatch, capsys):
     launch = adamw_update_triton.launch
-    monkeypatch.setattr(adamw_update_triton, "launch", lambda *a: launch(*a[:-1], a[-1]._replace(lr=-a[-1].lr)))
+
+    def launch_uphill(*flats, settings, **others):
+        launch(*flats, settings=settings._replace(lr=-settings.lr), **others)
+
+    monkeypatch.setattr(adamw_update_triton, "launch", launch_uphill)
     plain, _ = run("plain", kernels="reference")
     weights, record = run("planted")
     assert record["kernels"] == {"adamw_update": "reference"}

@@ -11,6 +11,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import mi_fast
 from mi_fast.models.ofa.network.ofa import OFA
 from mi_fast.runtime.errors import UserError
+from mi_fast.schema.scores import Scores
 from mi_fast.training import checkpoints
 from mi_fast.training.config import read_config
 from mi_fast.training.run import train
@@ -123,7 +124,8 @@ def test_a_full_disk_costs_only_that_checkpoint(squares, finished, tmp_path, mon
 def test_pruning_keeps_the_best(run):
     shutil.copytree(run / "checkpoints/step-00000004", run / "checkpoints/step-00000002")
     for step, score in ((2, 70), (4, 50), (6, 60)):
-        write_jsonl(run / f"valid/step-{step:08d}/scores.json", [{"aggregate": score}])
+        scores = Scores(aggregate=score, aggregate_max=score, sensitivity=None, text_aggregate=None, tasks={})
+        write_jsonl(run / f"valid/step-{step:08d}/scores.json", [scores.to_json()])
     folder = RunFolder(run)
     folder.checkpoints.prune(1, folder.best_step())
     assert saved(run) == ["step-00000002", "step-00000006"]
