@@ -27,11 +27,11 @@ def area(box: Sequence[float]) -> float:
 
 def intersection(a: Sequence[float], b: Sequence[float]) -> float:
     """The area that two boxes share."""
-    x0 = max(a[0], b[0])
-    y0 = max(a[1], b[1])
-    x1 = min(a[2], b[2])
-    y1 = min(a[3], b[3])
-    return area((x0, y0, x1, y1))
+    width = min(a[2], b[2]) - max(a[0], b[0])
+    height = min(a[3], b[3]) - max(a[1], b[1])
+    if width <= 0 or height <= 0:
+        return 0
+    return width * height
 
 
 def iou(a: Sequence[float], b: Sequence[float]) -> float:
