@@ -53,6 +53,8 @@ class Trainee(ABC):
     """One model with one run's rows. Only the abstract methods are needed; the others serve speed or storage."""
 
     planner: PassPlanner | None = None  # Without one, a GPU's memory is not budgeted and there are no CUDA graphs.
+    # If its pictures go through one of our decoders. Training reports damaged ones, and replaces a DALI that is wrong.
+    decoder: PillowDecoder | None = None
 
     @abstractmethod
     def step_data(self, mixture: Mixture, positions: range) -> StepData:
@@ -80,15 +82,6 @@ class Trainee(ABC):
     @abstractmethod
     def answerer(self, weights: NamedTensors) -> tuple[Answerer, str]:
         """For validation: the model with these weights, and a fingerprint of them."""
-
-    @property
-    def decoder(self) -> PillowDecoder | None:
-        """If its pictures go through one of our decoders. Training checks that one, and reports damaged pictures."""
-        return None
-
-    def replace_decoder(self, decoder: PillowDecoder) -> None:
-        """After its DALI has failed that check."""
-        raise NotImplementedError
 
     def place(self, model: nn.Module, device: torch.device, dtype: torch.dtype) -> None:
         model.to(device, dtype)

@@ -83,7 +83,7 @@ class FastPaths:
         keeps_pillow = self._config.decoder == "auto" and self._choices.decoder == "pillow"
         passed = self._ranks.each(lambda: not keeps_pillow and _dali_passes(decoder, rows))
         if has_dali and not all(passed):
-            trainee.replace_decoder(PillowDecoder(decoder.side, decoder.device))
+            trainee.decoder = PillowDecoder(decoder.side, decoder.device)
             if keeps_pillow:
                 say("Pillow decodes the images, as it has so far in this run; set decoder=dali to change that.")
             elif any(passed):

@@ -44,10 +44,12 @@ class OFATrainee(Trainee):
         self.planner = OFAPlanner(self.loader, bundle.settings.architecture)
 
     @property
-    def decoder(self) -> PillowDecoder:
+    def decoder(self) -> PillowDecoder | None:
         return self.loader.decoder
 
-    def replace_decoder(self, decoder: PillowDecoder) -> None:
+    @decoder.setter
+    def decoder(self, decoder: PillowDecoder | None) -> None:
+        assert decoder is not None
         self.loader.decoder = decoder
 
     def step_data(self, mixture: Mixture, positions: range) -> StepData:
