@@ -61,7 +61,7 @@ class OFATrainee(Trainee):
     def build(self) -> OFA:
         model = make_model(self._bundle, self._keys)
         if self._is_new:
-            calibrate(model, self._rows, self.decoder)
+            calibrate(model, self._rows, self.loader.decoder)
         self._embedding_rows = len(model.embed_tokens)
         self._bundle = replace(self._bundle, weights={})  # Or the first weights would stay in memory all run long.
         return model
