@@ -11,7 +11,8 @@ cd "$work"
 
 compile() {
     # shellcheck disable=SC2046
-    g++ -std=c++20 -O1 -g1 -shared -fPIC -fsanitize=address,undefined -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS \
+    g++ -std=c++20 -O1 -g1 -shared -fPIC -fvisibility=hidden \
+        -fsanitize=address,undefined -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS \
         $("$python" -m pybind11 --includes) "$@"
 }
 compile csrc/*.cpp -o mi_fast/_native.so
