@@ -9,7 +9,6 @@ from torch import Tensor
 from mi_fast.kernels.native import array, dense, extension
 
 INT8_WEIGHT_LIMIT = 127
-INT8_INPUT_LEVELS = 255
 
 
 class Int8Scales(NamedTuple):

@@ -11,13 +11,14 @@ from mi_fast.kernels.batched_product import batched_product
 from mi_fast.kernels.convolution import convolution
 from mi_fast.kernels.linear import linear
 from mi_fast.kernels.option_logprobs import all_logprobs
-from mi_fast.kernels.packed_weights import INT8_INPUT_LEVELS, pack, round_to_int8
+from mi_fast.kernels.packed_weights import pack, round_to_int8
 from mi_fast.kernels.residual_norm import residual_norm
 from mi_fast.kernels.segments import Segments
 from mi_fast.kernels.verify import compare
 from tests.kernels.helpers import int32
 
 BUILDS = ["avx2", "avx512", "avx512_bf16"]
+INT8_INPUT_LEVELS = 255
 each_dtype = pytest.mark.parametrize("dtype", native.DTYPES, ids=str)
 
 
