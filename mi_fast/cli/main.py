@@ -7,12 +7,13 @@ import time
 import traceback
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Annotated
 
 import typer
 
 from mi_fast.cli import data, inference, models, studies, training
 from mi_fast.runtime.allocators import tune_allocators
-from mi_fast.runtime.console import drop_pending, say
+from mi_fast.runtime.console import drop_pending, say, show
 from mi_fast.runtime.errors import UserError
 from mi_fast.runtime.files import STANDARD_OUTPUT, naming
 from mi_fast.runtime.launch import end_with_launcher, noting_failure
@@ -30,6 +31,23 @@ app = typer.Typer(
 )
 for commands in (training, inference, studies, data, models):
     app.add_typer(commands.app)
+
+
+def _show_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib.metadata import version
+
+        show(f"mi-fast {version('mi-fast')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _own_flags(
+    version: Annotated[
+        bool, typer.Option("--version", help="Print the version.", callback=_show_version, is_eager=True)
+    ] = False,
+) -> None:
+    """Typer takes the flags that come before a subcommand from here."""
 
 
 def _prepare_streams() -> None:
