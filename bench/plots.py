@@ -1,4 +1,4 @@
-"""The plots of docs/performance.md."""
+"""The plots of bench/results/."""
 
 from collections.abc import Sequence
 from pathlib import Path

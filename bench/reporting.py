@@ -1,8 +1,6 @@
-"""From a benchmark's rows to tables: on the terminal, against an earlier file, and in docs/performance.md."""
+"""From a benchmark's rows to tables: on the terminal, against an earlier file, and in bench/results/."""
 
 import argparse
-import os
-import re
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -14,7 +12,6 @@ from mi_fast.runtime.console import print_table, say
 from mi_fast.runtime.files import read_json, write_json, write_text
 
 ROOT = Path(__file__).resolve().parents[1]
-DOCS = ROOT / "docs" / "performance.md"
 RESULTS = ROOT / "bench" / "results"
 UNCHECKED = "unchecked"  # The remark on a time whose answers nobody compared.
 
@@ -92,22 +89,12 @@ def comparison(rows: Sequence[Row], earlier: Sequence[Row]) -> Table:
     return Table(("case", "side", "earlier ms", "ms", "now / earlier"), cells)
 
 
-def replace_block(document: Path, name: str, content: str) -> None:
-    """Between `<!-- name -->` and `<!-- /name -->`."""
-    start, end = f"<!-- {name} -->", f"<!-- /{name} -->"
-    block = re.compile(f"{re.escape(start)}.*?{re.escape(end)}", re.DOTALL)
-    text, count = block.subn(lambda _: f"{start}\n{content}\n{end}", document.read_text())
-    if count != 1:
-        sys.exit(f"{document}: expected one block from {start} to {end}, and found {count}")
-    write_text(document, text)
-
-
 def parser_for(description: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--json", type=Path, help="write the results to this file, after each row")
     parser.add_argument("--load", type=Path, nargs="+", help="report these files' results instead of measuring")
     parser.add_argument("--compare", type=Path, help="compare the times with those of this earlier file")
-    parser.add_argument("--update-docs", action="store_true", help="store in bench/results/ and docs/performance.md")
+    parser.add_argument("--update-docs", action="store_true", help="store the results and tables in bench/results/")
     return parser
 
 
@@ -168,11 +155,11 @@ class Report:
     def _publish(self, results: dict[str, Any], tables: list[Table]) -> None:
         name = f"{self.name}-{'gpu' if results['gpu'] else 'cpu'}"
         write_json(RESULTS / f"{name}.json", results)
-        parts = [f"Measured on: {_environment_line(results)}.", *(table.markdown() for table in tables)]
+        parts = [f"# {name}", f"Measured on: {_environment_line(results)}.", *(table.markdown() for table in tables)]
         if self.plot:
             self.plot(results["rows"], RESULTS / f"{name}.png")
-            parts.append(f"![{name}]({os.path.relpath(RESULTS / f'{name}.png', DOCS.parent)})")
-        replace_block(DOCS, name, "\n\n".join(parts))
+            parts.append(f"![{name}]({name}.png)")
+        write_text(RESULTS / f"{name}.md", "\n\n".join(parts) + "\n")
 
 
 def _environment_line(results: dict[str, Any]) -> str:

@@ -34,25 +34,15 @@ def rows_of(path):
     return json.loads(path.read_text())["rows"]
 
 
-@pytest.fixture
-def docs(tmp_path, monkeypatch):
-    """A copy of the page, which the scripts then rewrite instead of the real one."""
-    copy = tmp_path / "docs" / "performance.md"
-    copy.parent.mkdir()
-    copy.write_text(reporting.DOCS.read_text())
-    monkeypatch.setattr(reporting, "DOCS", copy)
+def test_all_sides_of_a_training_case_agree_and_are_published(monkeypatch, tmp_path):
     monkeypatch.setattr(reporting, "RESULTS", tmp_path / "results")
-    return copy
-
-
-def test_all_sides_of_a_training_case_agree_and_reach_the_docs(monkeypatch, docs, tmp_path):
     case, output = "nano/32/2 lengths=ragged baselines=eager", tmp_path / "train.json"
     run_main(monkeypatch, train, "--case", case, "--runs", 1, "--json", output, "--update-docs")
     *rows, products = rows_of(output)
     assert products["side"] == rates.PRODUCTS
     assert [row["side"] for row in rows] == list(train_cases.SIDES)
     assert all(row["samples_per_s"] > 0 and row["activation_mb"] > 0 for row in rows)
-    assert f"| {case} | tuned stock |" in docs.read_text()
+    assert f"| {case} | tuned stock |" in next(reporting.RESULTS.glob("train-*.md")).read_text()
     assert any(reporting.RESULTS.glob("train-*.png"))
 
 
