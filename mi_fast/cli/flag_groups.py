@@ -1,5 +1,6 @@
 """Flags that go together, and that several commands take. See `with_flag_groups`."""
 
+import json
 from dataclasses import asdict, dataclass
 from typing import Annotated
 
@@ -8,6 +9,17 @@ from typer import Option
 from mi_fast.cli import options
 from mi_fast.models.decoding import Decoding, Mode
 from mi_fast.models.families import Compute, ModelChoice
+from mi_fast.runtime.errors import UserError, brief
+
+
+def _key_and_value(setting: str) -> tuple[str, object]:
+    key, equals, value = setting.partition("=")
+    if not equals:
+        raise UserError(f"--processor {brief(setting)}: write it as KEY=VALUE")
+    try:
+        return key, json.loads(value)
+    except ValueError:
+        raise UserError(f'--processor {key}: {brief(value)} is not JSON, such as 512, false or "text"') from None
 
 
 @dataclass(frozen=True)
@@ -52,6 +64,11 @@ class ModelFlags:
     vqgan: options.Vqgan = None
     image_size: options.ImageSize = None
     bin_span: options.BinSpan = None
+    revision: options.Revision = None
+    missing_image: options.MissingImage = None
+    box_convention: options.BoxConvention = None
+    processor: options.Processor = None
+    endpoint: options.Endpoint = None
 
     def choice(self, name: str, code_image_size: int | None = None) -> ModelChoice:
         return ModelChoice(
@@ -61,6 +78,11 @@ class ModelFlags:
             image_size=self.image_size,
             bin_span=self.bin_span,
             code_image_size=code_image_size,
+            revision=self.revision,
+            missing_image=self.missing_image,
+            box_convention=self.box_convention,
+            processor=dict(map(_key_and_value, self.processor)) if self.processor else None,
+            endpoint=self.endpoint,
         )
 
 
@@ -72,6 +94,14 @@ class ComputeFlags:
     batch_size: options.BatchSize = None
     decoder: options.Decoder = Compute.decoder
     kernels: options.Kernels = "auto"
+    concurrency: options.Concurrency = None
+    sharing: options.Sharing = None
 
     def compute(self) -> Compute:
-        return Compute(precision=self.precision, decoder=self.decoder, batch_size=self.batch_size)
+        return Compute(
+            precision=self.precision,
+            decoder=self.decoder,
+            batch_size=self.batch_size,
+            concurrency=self.concurrency,
+            sharing=self.sharing,
+        )

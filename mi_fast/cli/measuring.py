@@ -53,7 +53,7 @@ def load_setting(
 
     ranks = join_ranks()
     select_kernels(compute.kernels, ranks.device)
-    stored = read_stored_model(model)
+    stored = read_stored_model(model, compute.compute())
     identity = stored.identity()
     precision = ranks.first(lambda: precision_for(output, compute.precision, identity, overwrite=overwrite))
     answerer = stored.answerer(ranks.device, replace(compute.compute(), precision=precision))

@@ -7,17 +7,56 @@ import typer
 from typer import Option
 
 from mi_fast.kernels.modes import Mode as KernelMode
+from mi_fast.models import training_keys
 from mi_fast.models.decoding import Mode as DecodingMode
 from mi_fast.runtime import choices
 from mi_fast.runtime.launch import ranks_to_start, run_ranks
 
-Model = Annotated[str, Option(help="A hub name, a Hugging Face OFA folder, a fairseq .pt, a run or its model folder.")]
+Model = Annotated[
+    str,
+    Option(
+        help="OFA or a transformers image-text-to-text model, by hub name or folder; a fairseq .pt; "
+        "a run, RUN:best or a run's model folder; or openai:NAME with --endpoint."
+    ),
+]
 Tokenizer = Annotated[
     str | None, Option(help="For a fairseq checkpoint: a hub name or folder. [default: facebook/bart-base]")
 ]
 Vqgan = Annotated[Path | None, Option(help="A taming-transformers checkpoint, for rows with image codes.")]
-ImageSize = Annotated[int | None, Option(help="The side that pictures are resized to. [default: the model's]")]
+ImageSize = Annotated[
+    int | None,
+    Option(
+        help="The side that OFA resizes pictures to. For a transformers model with a flexible size, the longest "
+        "side: 512 gives SmolVLM one tile. [default: the model's]"
+    ),
+]
 BinSpan = Annotated[int | None, Option(help="The pixels that the location bins cover. [default: the model's]")]
+Revision = Annotated[str | None, Option(help="A hub model's commit, tag or branch.")]
+MissingImage = Annotated[
+    training_keys.MissingImage | None,
+    Option(help="What OFA sees for a row without a picture: a black one, or none. [default: the model's]"),
+]
+BoxConvention = Annotated[str | None, Option(help="How a chat model reads and writes boxes. [default: the model's]")]
+Processor = Annotated[
+    list[str] | None,
+    Option(
+        metavar="KEY=VALUE",
+        help="A setting of a transformers model's image processor, as in do_image_splitting=false; repeat it.",
+    ),
+]
+Endpoint = Annotated[
+    str | None,
+    Option(metavar="URL", help="For openai:NAME: the server's address, up to /v1. The key comes from OPENAI_API_KEY."),
+]
+Concurrency = Annotated[int | None, Option(min=1, help="For openai:NAME: requests at a time.")]
+Sharing = Annotated[
+    bool | None,
+    Option(
+        "--sharing/--no-sharing",
+        help="For a transformers model: whether the prompts on a picture share its work. "
+        "[default: where a trial shows that to be exact]",
+    ),
+]
 ImageRoot = Annotated[Path | None, Option(help="Image paths are relative to this. [default: each file's folder]")]
 Instructions = Annotated[Path | None, Option(help="A YAML file from task name to a list of templates.")]
 Precision = Annotated[

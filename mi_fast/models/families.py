@@ -1,12 +1,13 @@
 """The families of models. To add one, make a folder whose family.py has a `FAMILY`, and name it in `FAMILY_MODULES`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, fields
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from mi_fast.models.training_keys import MissingImage
 from mi_fast.runtime.choices import DecoderName, Precision
 from mi_fast.runtime.errors import UserError
 
@@ -31,6 +32,11 @@ class ModelChoice:
     image_size: int | None = None
     bin_span: int | None = None
     code_image_size: int | None = None
+    revision: str | None = None  # Of a hub model.
+    missing_image: MissingImage | None = None
+    box_convention: str | None = None  # How a chat model writes boxes.
+    processor: Mapping[str, Any] | None = None  # Settings of a transformers model's image processor.
+    endpoint: str | None = None  # The address of a chat-completions server.
 
 
 @dataclass(frozen=True)
@@ -41,6 +47,8 @@ class Compute:
     decoder: DecoderName = "auto"
     batch_size: int | None = None
     cuda_graphs: bool | None = None
+    concurrency: int | None = None  # Requests to a server at a time.
+    sharing: bool | None = None  # Whether the prompts on a picture share its work. None: where that proves exact.
 
 
 class StoredModel(ABC):
@@ -56,6 +64,13 @@ class StoredModel(ABC):
 
 class Family(ABC):
     """Its module must be quick to import, so it imports the rest of its folder only when a model is read."""
+
+    kind: str = "another kind of model"  # What messages call one of its models.
+    # The fields of `ModelChoice` and `Compute` that it acts on. The others are refused.
+    settings: Collection[str] = (
+        *("tokenizer", "vqgan", "image_size", "bin_span", "code_image_size", "revision", "missing_image"),
+        *("precision", "decoder", "batch_size", "cuda_graphs"),
+    )
 
     @abstractmethod
     def claims(self, name: str) -> bool:
@@ -84,5 +99,16 @@ def is_model_file_name(name: str) -> bool:
     return any(name in family.model_files() for family in families())
 
 
-def read_stored_model(choice: ModelChoice) -> StoredModel:
-    return family_of(choice.name).read(choice)
+def _changed_settings(settings: ModelChoice | Compute) -> list[str]:
+    optional = [field for field in fields(settings) if field.name != "name"]
+    return [field.name for field in optional if getattr(settings, field.name) != field.default]
+
+
+def read_stored_model(choice: ModelChoice, compute: Compute | None = None) -> StoredModel:
+    """A setting of `choice` or `compute` that the model's family would ignore is refused, before anything is read."""
+    family = family_of(choice.name)
+    for setting in _changed_settings(choice) + _changed_settings(compute or Compute()):
+        if setting not in family.settings:
+            flag = "--" + setting.replace("_", "-")
+            raise UserError(f"{flag} does not apply to {choice.name}, which is {family.kind}")
+    return family.read(choice)

@@ -96,3 +96,10 @@ def test_it_is_loaded_and_predicts():
 def test_attention_is_refused_if_it_has_none_to_show(squares, tmp_path, capsys):
     status, _, error = run_cli(capsys, "attention", "--model", "parrot:grey", "--data", squares, "--output", tmp_path)
     assert (status, error.splitlines()[-1]) == (1, "error: this model does not show its attention")
+
+
+def test_a_setting_that_it_has_no_use_for_is_refused_by_name():
+    with pytest.raises(mi_fast.UserError, match="--box-convention does not apply to parrot:grey"):
+        mi_fast.load("parrot:grey", box_convention="pixels")
+    with pytest.raises(mi_fast.UserError, match="--concurrency does not apply to parrot:grey"):
+        mi_fast.load("parrot:grey", concurrency=2)
