@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
 from mi_fast.schema.outputs import Output
 from mi_fast.schema.rows import Record
@@ -33,6 +34,8 @@ class BuiltIns:
     text_template: str
     is_upstream_row: Callable[[Record], bool]  # Whether a record is in the benchmark's original format.
     convert: Callable[[Record], Record]  # From that format to ours. May raise `Dropped`.
+    # By task, the instructions of a folder that was built when they were worded otherwise. Most folders have none.
+    earlier_instructions: Callable[[Path], Mapping[str, tuple[str, ...]]] = lambda folder: {}
 
     def title(self, task: str) -> str:
         return self.tasks[task].title if task in self.tasks else task
