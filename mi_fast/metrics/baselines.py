@@ -1,4 +1,8 @@
-"""What a task's rows score with no look at the picture or the prompt. A model is only as good as its lead over these."""
+"""What a task's rows score with no look at the picture or the prompt. A model is only as good as its lead over that.
+
+Every task has the commonest answer, and one whose targets are boxes also their median. If each row has options, there
+are chance, two rules of position, and the options' length or, for boxes, their size.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -74,6 +78,41 @@ def _median_box(rows: Sequence[BlindRow]) -> Value | None:
     return Value("box", (Box(*(median(side) for side in zip(*boxes))),))
 
 
+def _expected_hits(rows: Sequence[BlindRow], rule: _Rule) -> float:
+    return sum(fmean(guess in row.references for guess in rule(row)) for row in rows)
+
+
+def _commonest_answer(rows: Sequence[BlindRow]) -> _Rule:
+    targets = Counter(row.references[0] for row in rows)
+    commonest, _ = targets.most_common(1)[0]
+    constant = _always(commonest)
+    if not all(row.options for row in rows) or all(row.options == rows[0].options for row in rows):
+        return constant
+    # Perhaps no one answer is on offer everywhere, as when "yes" and "no" have several wordings.
+    return max(constant, _commonest_elsewhere(targets), key=lambda rule: _expected_hits(rows, rule))
+
+
+def _rules(rows: Sequence[BlindRow]) -> dict[str, _Rule]:
+    if not rows:
+        return {}
+    rules = {COMMONEST_ANSWER: _commonest_answer(rows)}
+    if all(row.options for row in rows):
+        return {CHANCE: lambda row: row.options} | rules | _rules_for_options(rows)
+    if box := _median_box(rows):
+        rules["median box"] = _always(box)
+    return rules
+
+
+def _answers(rows: Sequence[BlindRow], rule: _Rule) -> list[Value]:
+    rng = Random(0)
+    return [rng.choice(rule(row)) for row in rows]
+
+
+def blind_answers(rows: Sequence[BlindRow]) -> dict[str, list[Value]]:
+    """By the name of each rule that fits the rows of this one task, its answer to each. Ties are drawn, repeatably."""
+    return {name: _answers(rows, rule) for name, rule in _rules(rows).items()}
+
+
 def _expected_score(metric: Metric, row: BlindRow, guesses: Sequence[Value]) -> float:
     right = [guess for guess in guesses if guess in row.references]
     wrong = [guess for guess in guesses if guess not in row.references]
@@ -87,36 +126,15 @@ def _expected_score(metric: Metric, row: BlindRow, guesses: Sequence[Value]) -> 
 def _score(metric: Metric, rows: Sequence[BlindRow], rule: _Rule) -> float:
     if metric.over_task is None:
         return 100 * fmean(_expected_score(metric, row, rule(row)) for row in rows)
-    rng = Random(0)  # Such a metric has no expected value row by row, so ties are drawn.
-    answered = [AnsweredRow(rng.choice(rule(row)), row.references, row.options) for row in rows]
+    # Such a metric has no expected value row by row.
+    answered = [AnsweredRow(answer, row.references, row.options) for answer, row in zip(_answers(rows, rule), rows)]
     statistics = metric.over_task.measure(answered)
     return 100 * float(metric.over_task.combine(statistics.mean(axis=0, keepdims=True))[0])
 
 
 def blind_baselines(metric: Metric, rows: Sequence[BlindRow]) -> dict[str, float]:
-    """By the name of each rule that fits the rows of this one task, its score on the 0-100 scale.
-
-    Every task has the commonest answer, and one whose targets are boxes also their median. If each row has options,
-    there are chance, two rules of position, and the options' length or, for boxes, their size.
-    """
-    if not rows:
-        return {}
-    targets = Counter(row.references[0] for row in rows)
-    commonest, _ = targets.most_common(1)[0]
-    scores = {COMMONEST_ANSWER: _score(metric, rows, _always(commonest))}
-
-    if not all(row.options for row in rows):
-        if box := _median_box(rows):
-            scores["median box"] = _score(metric, rows, _always(box))
-        return scores
-
-    if any(row.options != rows[0].options for row in rows):
-        # No one answer is on offer everywhere, as when "yes" and "no" have several wordings.
-        by_row = _score(metric, rows, _commonest_elsewhere(targets))
-        scores[COMMONEST_ANSWER] = max(scores[COMMONEST_ANSWER], by_row)
-    for name, rule in _rules_for_options(rows).items():
-        scores[name] = _score(metric, rows, rule)
-    return {CHANCE: _score(metric, rows, lambda row: row.options)} | scores
+    """As `blind_answers`, but each rule's expected score, on the 0-100 scale."""
+    return {name: _score(metric, rows, rule) for name, rule in _rules(rows).items()}
 
 
 def best_baseline(scores: dict[str, float]) -> tuple[str, float]:

@@ -5,7 +5,7 @@ from random import Random
 import numpy as np
 import pytest
 
-from mi_fast.metrics.baselines import BlindRow, best_baseline, blind_baselines
+from mi_fast.metrics.baselines import BlindRow, best_baseline, blind_answers, blind_baselines
 from mi_fast.metrics.metric import Metric, OverTask
 from mi_fast.metrics.registry import METRICS
 from mi_fast.schema.values import parse_value
@@ -55,6 +55,7 @@ def test_box_size():
     rows = [row([0, 0, 50 + n, 50], [[0, 0, 50 + n, 50], [60, 60, 70, 70]][:: n % 2 * 2 - 1]) for n in range(10)]
     found = baselines(rows)
     assert (found["largest box"], found["smallest box"], found["commonest position"]) == (100, 0, 50)
+    assert blind_answers(rows)["largest box"] == [each.references[0] for each in rows]
 
 
 def test_open_answers_and_boxes():
