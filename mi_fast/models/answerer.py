@@ -46,6 +46,7 @@ class Answer:
     option_logprobs: np.ndarray | None = None  # In the order of the row's options; -inf outside the request's `top`.
     picture: Image.Image | None = None
     reached_limit: bool = False  # Whether generation went on until the request's `max_tokens`.
+    text: str | None = None  # What a chat model wrote, where `value` holds the boxes that were read from it.
 
 
 @dataclass
@@ -74,6 +75,8 @@ class Answerer(ABC):
 
     instructions: Mapping[str, Sequence[str]] = {}  # The templates that it was trained with, by task.
     uses_task_names: bool = False  # Whether it was trained on task names in place of instructions.
+    is_chat: bool = False  # Whether it may explain itself, so that scoring looks for the answer in its text.
+    can_rank: bool = True  # Whether it can give the log-probabilities of options.
 
     @abstractmethod
     def answer(self, requests: Iterable[Request], decoding: Decoding) -> Iterator[tuple[Request, Sequence[Answer]]]:
