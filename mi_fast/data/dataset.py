@@ -22,6 +22,7 @@ from mi_fast.data.formats import Report, fail
 from mi_fast.data.image_sources import find_image
 from mi_fast.data.instructions import Instructions
 from mi_fast.data.row_index import RowIndex
+from mi_fast.data.row_settings import RowSettings
 from mi_fast.data.rows import RowParser, decide_for_text, has_text_answers
 from mi_fast.runtime.console import say
 from mi_fast.runtime.errors import UserError, located
@@ -309,12 +310,15 @@ def open_dataset(
     saved: Mapping[str, Sequence[str]] | None = None,
     *,
     built_ins: BuiltIns,
+    settings: RowSettings | None = None,
     task_names: bool = False,
     needs_target: bool = True,
     shards_apart: bool = False,
     report: Report = fail,
 ) -> Dataset:
     """`files` are those of `data` to read. `saved` holds the model's own templates."""
+    settings = settings or RowSettings(instructions=instructions, image_root=image_root)
+    instructions, image_root = settings.instructions, settings.image_root
     if image_root and not image_root.is_dir():
         raise UserError(f"{image_root}: no such folder, so it cannot be the image root")
     wording = Instructions(built_ins, instructions, folders=_instruction_folders(data, files), saved=saved)
