@@ -202,6 +202,15 @@ class _StrictLoader(yaml.CSafeLoader):
         return super().construct_mapping(node, deep)
 
 
+class _TextLoader(_StrictLoader):
+    """Leaves `no`, `007` and `12:30` as they are written, where YAML would make them false, 7 and 750."""
+
+    yaml_implicit_resolvers = {  # noqa: RUF012 (PyYAML's own attribute)
+        first: [(tag, pattern) for tag, pattern in resolvers if tag.endswith(":null")]
+        for first, resolvers in _StrictLoader.yaml_implicit_resolvers.items()
+    }
+
+
 def _check_depth(content: bytes) -> None:
     """The C loader recurses without a limit, and would crash the process."""
     depth = 0
@@ -215,12 +224,12 @@ def _check_depth(content: bytes) -> None:
             raise yaml.MarkedYAMLError(problem=f"nested over {MAX_YAML_DEPTH} deep", problem_mark=mark)
 
 
-def read_yaml(path: Path) -> tuple[dict[str, Any], dict[str, str]]:
-    """A YAML mapping, and the `file:line` of each of its keys."""
+def read_yaml(path: Path, *, as_text: bool = False) -> tuple[dict[str, Any], dict[str, str]]:
+    """A YAML mapping, and the `file:line` of each of its keys. With `as_text`, it holds no numbers or booleans."""
     if path.stat().st_size > MAX_YAML_BYTES:
         raise UserError(f"{path}: larger than the limit of {MAX_YAML_BYTES >> 20} MB for a YAML file")
     content = path.read_bytes()
-    loader = _StrictLoader(content)
+    loader = _TextLoader(content) if as_text else _StrictLoader(content)
     try:
         _check_depth(content)
         root = loader.get_single_node()
