@@ -7,4 +7,4 @@ missing_image: black
 max_rows_per_task: 10000
 epochs: 3
 batch_size: 64
-lr: 1.0e-5
+# lr is left to its default, which for OFA is the paper's 1e-5.

@@ -6,4 +6,4 @@ prompt_mode: instruction
 missing_image: black
 epochs: 3
 batch_size: 64
-lr: 1.0e-5
+# lr is left to its default, which for OFA is the paper's 1e-5.

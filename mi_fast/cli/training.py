@@ -1,10 +1,11 @@
 """`train` and `demo`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Option
+from typer.core import TyperCommand
 
 from mi_fast.cli import options
 from mi_fast.demo.recipe import DEMO_RECIPE, asks_for_demo
@@ -12,7 +13,18 @@ from mi_fast.demo.recipe import DEMO_RECIPE, asks_for_demo
 app = typer.Typer()
 
 
-@app.command()
+class _WithKeys(TyperCommand):
+    """Its help lists the training keys. They are imported only then, so that other commands do not wait for them."""
+
+    def format_epilog(self, ctx: Any, formatter: Any) -> None:
+        from mi_fast.training.key_help import key_sections
+
+        for heading, keys in key_sections().items():
+            with formatter.section(f"Keys: {heading}"):
+                formatter.write_dl(keys)
+
+
+@app.command(cls=_WithKeys)
 def train(
     context: typer.Context,
     overrides: options.Overrides = None,
@@ -26,7 +38,11 @@ def train(
     local_rank: Annotated[int, Option("--local_rank", "--local-rank", hidden=True)] = 0,
     deepspeed: Annotated[bool, Option("--deepspeed", hidden=True)] = False,
 ) -> None:
-    """Tune a model. The same command again resumes the run."""
+    """Tune a model. The same command again resumes the run.
+
+    A recipe is a YAML file of the keys below, and KEY=VALUE overrides it. A list is written a,b or [a, b], an entry of
+    a mapping key.entry=value, and key=null restores the default. Paths are relative to the working directory.
+    """
     from mi_fast.runtime.console import say
     from mi_fast.training.config import parse_overrides, read_config
 

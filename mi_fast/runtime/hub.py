@@ -44,8 +44,14 @@ def is_hub_name(name: str) -> bool:
 
 
 def commit_of(name: str, revision: str | None = None) -> str | None:
-    """What to record of a hub model, so that other weights under its name are noticed. None for anything else."""
-    return _snapshot(name, revision).commit if is_hub_name(name) else None
+    """What to record of a hub model, so that other weights under its name are noticed. It fetches no file.
+
+    None for any other model, and for one that neither the hub nor the cache knows: a resumed run may do without it.
+    """
+    try:
+        return _snapshot(name, revision).commit if is_hub_name(name) else None
+    except UserError:
+        return None
 
 
 def find_files(name: str, files: Collection[str], revision: str | None = None) -> Path:

@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from mi_fast.models.families import is_model_file_name
+from mi_fast.models.runs import STEP_PATTERN, step_name, step_of
 from mi_fast.models.trainee import NamedTensors, Trainee
 from mi_fast.runtime.console import say
 from mi_fast.runtime.errors import UserError
@@ -19,7 +20,6 @@ FORMAT_VERSION = 1
 _STATE_FILE = "state.json"
 _OPTIMIZER_FILE = "optimizer.safetensors"
 _CHECKSUM_BLOCK_BYTES = 16 << 20
-STEP_PATTERN = "step-" + "[0-9]" * 8
 # A sound one, one that was set aside, or a hidden one that is half written or half deleted.
 _CHECKPOINT_NAME = re.compile(r"(damaged-)?step-\d{8}|\.step-\d{8}\.\w+")
 
@@ -31,14 +31,6 @@ class Progress:
     skipped_rows: int = 0
     skipped_steps: int = 0
     cut_sequences: int = 0
-
-
-def step_name(step: int) -> str:
-    return f"step-{step:08d}"
-
-
-def step_of(folder: Path) -> int:
-    return int(folder.name.removeprefix("step-"))
 
 
 def is_checkpoint_file(path: Path) -> bool:

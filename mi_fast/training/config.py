@@ -1,18 +1,17 @@
-"""Training keys. The defaults are here, a recipe states what differs, and the command line overrides both."""
+"""Reads a run's settings: a recipe states what differs from the defaults, and the command line overrides both."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Any
 
 import yaml
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveFloat, PositiveInt, ValidationError
+from pydantic import ConfigDict, ValidationError
 
-from mi_fast.kernels.modes import Mode
-from mi_fast.models.families import DEFAULT_MODEL
-from mi_fast.models.training_keys import SCRATCH_ONLY, BatchNormMode, MissingImage, PromptMode
-from mi_fast.runtime.choices import DecoderName, TrainingPrecision
+from mi_fast.data.row_settings import RowSettings
+from mi_fast.models.training_keys import SCRATCH_ONLY
 from mi_fast.runtime.errors import UserError, brief, suggestion
 from mi_fast.runtime.files import read_yaml
+from mi_fast.training.keys import DataKeys, ExecutionKeys, ModelKeys, OptimisationKeys, WatchingKeys
 
 CONFIGS = Path(__file__).parents[1] / "configs"
 # In a run folder: its recipe, and what it was made from.
@@ -20,89 +19,10 @@ CONFIG_FILE = "config.yaml"
 RUN_FILE = "run.json"
 
 
-def _listed(value: Any) -> Any:
-    """A list may be written with commas alone, and a list of one number as that number."""
-    if isinstance(value, str):
-        return [item.strip() for item in value.split(",")]
-    return [value] if isinstance(value, int | float) else value
-
-
-Names = Annotated[list[str], BeforeValidator(_listed)]
-Fraction = Annotated[float, Field(ge=0, lt=1)]
-Amount = Annotated[float, Field(ge=0)]
-Location = Annotated[Path, BeforeValidator(lambda path: Path(str(path)).expanduser())]
-
-
-class TrainConfig(BaseModel):
-    """docs/configuration.md describes each key."""
+class TrainConfig(WatchingKeys, ExecutionKeys, OptimisationKeys, DataKeys, ModelKeys):
+    """All the keys. pydantic lists those of the last base first."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
-
-    model: str = DEFAULT_MODEL
-    tokenizer: str | None = None
-    vqgan: Location | None = None
-    image_size: PositiveInt | None = None
-    bin_span: PositiveInt | None = None
-    code_image_size: PositiveInt | None = None
-    bpe_size: Annotated[int, Field(ge=260)] | None = None
-    bins: Annotated[int, Field(ge=2, le=10_000)] | None = None
-    output: Location = Path("runs/run")
-
-    data: Location | None = None
-    image_root: Location | None = None
-    instructions: Location | None = None
-    text_data: Location | None = None
-    mixture: Literal["multimodal", "text", "mixed", "sequential"] = "multimodal"
-    tasks: Names | None = None
-    exclude_tasks: Names = []
-    groups: Names | None = None
-    clusters: Annotated[list[Annotated[int, Field(ge=1, le=5)]], BeforeValidator(_listed)] | None = None
-    max_rows_per_task: PositiveInt | None = None
-    max_rows_per_text_task: PositiveInt | None = None
-    weights: dict[str, PositiveFloat] = {}
-    templates_per_task: PositiveInt | None = None
-    prompt_mode: PromptMode | None = None
-    missing_image: MissingImage | None = None
-    shuffle_options: bool = True
-    max_prompt_tokens: Annotated[int, Field(ge=8, le=1024)] = 1024
-
-    steps: PositiveInt | None = None
-    epochs: PositiveFloat = 3
-    text_steps: PositiveInt | None = None
-    text_epochs: PositiveFloat | None = None
-    batch_size: PositiveInt = 64
-    lr: Amount = 1e-5
-    warmup: Fraction = 0.06
-    schedule: Literal["linear", "cosine", "constant"] = "linear"
-    betas: Annotated[tuple[Fraction, Fraction], BeforeValidator(_listed)] = (0.9, 0.999)
-    eps: PositiveFloat = 1e-8
-    weight_decay: Amount = 0.01
-    clip_norm: Amount = 1.0
-    dropout: Fraction = 0.1
-    label_smoothing: Fraction = 0.1
-    batchnorm: BatchNormMode = "frozen"
-    freeze_resnet: bool = False
-    lora_rank: Annotated[int, Field(ge=0)] = 0
-    lora_alpha: PositiveFloat | None = None
-    precision: TrainingPrecision = "auto"
-    fp8: bool = False
-    seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
-
-    micro_batch: PositiveInt | Literal["auto"] | None = None
-    activation_checkpointing: bool = False
-    cuda_graphs: bool = True
-    kernels: Mode = "auto"
-    decoder: DecoderName = "auto"
-
-    valid_data: Location | None = None
-    valid_fraction: Fraction = 0
-    valid_rows_per_task: Annotated[int, Field(ge=0)] | None = None
-    eval_every: PositiveInt | None = None
-    log_every: PositiveInt = 10
-    save_every: PositiveInt | None = None
-    save_minutes: PositiveFloat = 15
-    keep_checkpoints: PositiveInt = 2
-    allow_changes: bool = False
 
     @property
     def lora_scale(self) -> float:
@@ -111,12 +31,22 @@ class TrainConfig(BaseModel):
         alpha = self.lora_alpha or 2 * self.lora_rank
         return alpha / self.lora_rank
 
+    @property
+    def row_settings(self) -> RowSettings:
+        return RowSettings(
+            image_root=self.image_root,
+            instructions=self.instructions,
+            instruction=self.instruction,
+            columns=self.columns or {},
+        )
 
-# These change how a run is carried out or watched, and not what it learns. The data is compared by its content.
+
+# These change how a run is carried out or watched, and not what it learns. The data is compared by its content,
+# and a hub model by its commit.
 FREE_ON_RESUME = frozenset({
     "output", "data", "text_data", "image_root", "instructions", "micro_batch", "activation_checkpointing",
     "cuda_graphs", "kernels", "decoder", "valid_data", "valid_rows_per_task", "eval_every", "log_every", "save_every",
-    "save_minutes", "keep_checkpoints", "allow_changes",
+    "save_minutes", "keep_checkpoints", "allow_changes", "feature_cache_gb", "revision", "columns",
 })  # fmt: skip
 # What other trainers call some of our keys, for the hint after an unknown one.
 _KNOWN_ELSEWHERE = {
@@ -140,9 +70,11 @@ def find_config(name: str, suffix: str) -> Path:
     raise UserError(f"{name}: no such file, and not one of {known}")
 
 
-def _parse_value(text: str) -> Any:
+def _parse_value(key: str, text: str) -> Any:
     """A plain value stays text until its key's type is known, so output=1e5 remains a name."""
-    if text.startswith(("[", "{")):
+    has_no_type = key == "processor"
+    is_collection = text.startswith(("[", "{")) and key != "instruction"  # A template may well start so.
+    if has_no_type or is_collection:
         return yaml.safe_load(text)
     if text.lower() in ("null", "none"):
         return None
@@ -163,11 +95,11 @@ def parse_overrides(overrides: Sequence[str]) -> dict[str, Any]:
         dotted_key, equals, text = override.partition("=")
         if not equals or not text:
             raise UserError(f"{override}: expected key=value")
+        key, _, entry = dotted_key.partition(".")
         try:
-            value = _parse_value(text)
+            value = _parse_value(key, text)
         except yaml.YAMLError:
             raise UserError(f"{override}: not a valid list or mapping") from None
-        key, _, entry = dotted_key.partition(".")
         if entry:
             value = _overriding(values.get(key), {entry: value})
         values[key] = value
@@ -180,7 +112,7 @@ def checked_config(values: Mapping[str, Any], places: Mapping[str, str]) -> Trai
         if key not in TrainConfig.model_fields:
             hint = suggestion(_KNOWN_ELSEWHERE.get(key, key), TrainConfig.model_fields, cutoff=0.6)
             raise UserError(f"{places[key]}: unknown key {key!r}{hint}")
-        if isinstance(value, bool) and TrainConfig.model_fields[key].annotation is not bool:
+        if isinstance(value, bool) and TrainConfig.model_fields[key].annotation not in (bool, bool | None):
             raise UserError(f"{places[key]}: {key} is {value}, and it is not a switch")
     try:
         return TrainConfig(**values)

@@ -5,19 +5,24 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
-from mi_fast.evaluation.descriptions import differences
 from mi_fast.evaluation.files import PREDICTIONS_FILE, PROGRESS_FOLDER, SCORES_FILE
 from mi_fast.models.families import is_model_file_name
+from mi_fast.models.runs import (
+    CHECKPOINTS_FOLDER,
+    MODEL_FOLDER,
+    STEP_PATTERN,
+    VALIDATION_FOLDER,
+    best_checkpoint,
+    step_name,
+    step_of,
+)
 from mi_fast.runtime.console import say
 from mi_fast.runtime.errors import UserError
 from mi_fast.runtime.files import check_format, read_json, read_json_object, remove, write_json, write_text
 from mi_fast.runtime.locks import LOCK_FILE
 from mi_fast.runtime.outputs import Differs, Guard, check_all_ours, remove_ours
-from mi_fast.schema.scores import Scores
 from mi_fast.training import identity
-from mi_fast.training.checkpoints import STEP_PATTERN, Checkpoints, is_checkpoint_file, step_name, step_of
+from mi_fast.training.checkpoints import Checkpoints, is_checkpoint_file
 from mi_fast.training.config import CONFIG_FILE, RUN_FILE, TrainConfig, config_to_yaml
 from mi_fast.training.deepspeed_config import DeepSpeedPlan
 from mi_fast.training.events import EVENTS_FOLDER, EVENTS_PREFIX
@@ -28,9 +33,9 @@ DEEPSPEED_FILE = "ds_config.json"
 EXPORT_FILE = "training.json"
 _MODEL_NAME = re.compile(r"model(-step-\d{8}(-\d+)?)?")
 # A checkpoint cannot go on under another value of these.
-_SHAPE_KEYS = frozenset(
-    {*identity.SOURCE_KEYS, "bins", "bpe_size", "lora_rank", "lora_alpha", "freeze_resnet", "optimizer"}
-)
+_SHAPE_KEYS = frozenset({
+    *identity.SOURCE_KEYS, "bins", "bpe_size", "lora_rank", "lora_alpha", "freeze_resnet", "freeze_vision", "optimizer",
+})  # fmt: skip
 
 
 def _is_validation_file(path: Path) -> bool:
@@ -51,8 +56,8 @@ def _is_events_file(path: Path) -> bool:
 class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.model = path / "model"
-        self.checkpoints = Checkpoints(path / "checkpoints")
+        self.model = path / MODEL_FOLDER
+        self.checkpoints = Checkpoints(path / CHECKPOINTS_FOLDER)
 
     def check_is_ours(self) -> None:
         stored = read_json_object(self.path / RUN_FILE)
@@ -99,7 +104,7 @@ class RunFolder:
         folders = {
             **dict.fromkeys(models, _is_model_file),
             self.checkpoints.folder: is_checkpoint_file,
-            self.path / "valid": _is_validation_file,
+            self.path / VALIDATION_FOLDER: _is_validation_file,
             self.path / EVENTS_FOLDER: _is_events_file,
         }
         for folder, is_ours in folders.items():
@@ -124,11 +129,11 @@ class RunFolder:
         say(f"The earlier model is kept as {kept}")
 
     def validation(self, step: int) -> Path:
-        return self.path / "valid" / step_name(step)
+        return self.path / VALIDATION_FOLDER / step_name(step)
 
     def forget_validation_after(self, step: int) -> None:
         """Those steps are about to be repeated."""
-        for folder in self.path.glob(f"valid/{STEP_PATTERN}"):
+        for folder in self.path.glob(f"{VALIDATION_FOLDER}/{STEP_PATTERN}"):
             if step_of(folder) > step:
                 remove_ours(folder, _is_validation_file)
 
@@ -136,11 +141,5 @@ class RunFolder:
         return read_json_object(self.model / EXPORT_FILE).get("step")
 
     def best_step(self) -> int | None:
-        """Of the checkpoints that exist, the best on the latest validation rows. Scores on others do not compare."""
-        files = {step: self.validation(step) / SCORES_FILE for step in map(step_of, self.checkpoints.all())}
-        scores = {step: read_json(file) for step, file in files.items() if file.exists()}
-        if not scores:
-            return None
-        latest = {"data": scores[max(scores)].get("data")}
-        comparable = [step for step, own in scores.items() if not differences(own, latest)]
-        return max(comparable, key=lambda step: msgspec.convert(scores[step], Scores).headline)
+        best = best_checkpoint(self.path)
+        return best.step if best else None

@@ -13,6 +13,7 @@ from mi_fast.models.ofa.checkpoints.layouts import hugging_face_name
 from mi_fast.models.ofa.checkpoints.sources import read_model
 from mi_fast.runtime.errors import UserError
 from tests.golden.weights import weight
+from tests.mock_hub import mock_hub
 from tests.support import OFA_TINY, golden_weights, largest_difference, run_cli
 
 
@@ -35,13 +36,19 @@ def hugging_face(bart_sized_tokenizer, tmp_path_factory):
     return folder
 
 
-def test_a_hugging_face_folder_its_file_and_its_hub_name(hugging_face, monkeypatch):
-    monkeypatch.setattr("huggingface_hub.snapshot_download", lambda name, **_: {"OFA-Sys/ofa-tiny": hugging_face}[name])
+@pytest.fixture
+def hub(monkeypatch, tmp_path):
+    with mock_hub(monkeypatch, tmp_path / "cache") as server:
+        yield server
+
+
+def test_a_hugging_face_folder_its_file_and_its_hub_name(hugging_face, hub):
+    hub.push("OFA-Sys/ofa-tiny", hugging_face)
     for name in (hugging_face, hugging_face / "pytorch_model.bin", "OFA-Sys/ofa-tiny"):
         bundle = read_model(str(name))
         assert largest_difference(bundle.weights, golden_weights()) == 0
         assert (bundle.settings.image_size, bundle.settings.bin_span, bundle.vocabulary.size) == (384, 512, 59457)
-    with pytest.raises(UserError, match="OFA-Sys/other: no such folder, and the Hugging Face hub did not provide it"):
+    with pytest.raises(UserError, match=r"OFA-Sys/other: no such folder, .* the hub has no such model"):
         read_model("OFA-Sys/other")
 
 

@@ -3,6 +3,8 @@
 import json
 import re
 import shutil
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -58,11 +60,16 @@ def test_each_shipped_recipe_is_found_by_its_bare_name(path):
     assert read_config(path.stem, {}) == read_config(path.name, {}) == read_config(str(path), {})
 
 
-def test_the_manual_lists_every_key():
-    documented = set(
-        re.findall(r"`(\w+)`", "".join(re.findall(r"^\|[^|]*", (ROOT / "docs/configuration.md").read_text(), re.M)))
-    )
-    assert set(TrainConfig.model_fields) <= documented
+def test_help_lists_every_key_with_its_default_and_needs_no_torch():
+    command = [sys.executable, "-X", "importtime", "-m", "mi_fast", "train", "--help"]
+    shown = subprocess.run(command, capture_output=True, text=True, check=True, cwd=ROOT)
+    assert not re.search(r"\| +torch$", shown.stderr, re.M)
+    keys = " ".join(shown.stdout.partition("Keys:")[2].split())
+    for name, key in TrainConfig.model_fields.items():
+        assert f" {name} {key.description.split()[0]}" in keys
+    assert keys.count("[default: ") == len(TrainConfig.model_fields)
+    for default in ("AdamW's. [default: 0.9,0.999]", "share of steps that warm up. [default: 0.06]", "[default: true]"):
+        assert default in keys
 
 
 def plan(tmp_path, document, ranks=1, **keys):

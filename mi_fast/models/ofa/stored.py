@@ -13,11 +13,12 @@ from mi_fast.models.ofa.decoding.predictor import Predictor
 class StoredOFA(StoredModel):
     def __init__(self, choice: ModelChoice) -> None:
         self._choice = choice
-        self._bundle = read_model(choice.name, choice.tokenizer).overridden(
+        self._bundle = read_model(choice.name, choice.tokenizer, choice.revision).overridden(
             choice.vqgan,
             image_size=choice.image_size,
             bin_span=choice.bin_span,
             code_image_size=choice.code_image_size,
+            missing_image=choice.missing_image,
         )
 
     def identity(self) -> dict[str, Any]:

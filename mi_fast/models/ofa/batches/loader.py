@@ -1,6 +1,5 @@
 """Rows to one rank's micro-batches."""
 
-import random
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import InitVar, dataclass
@@ -11,8 +10,9 @@ from torch import Tensor
 from mi_fast.data.dataset import Dataset
 from mi_fast.data.decoders import PillowDecoder
 from mi_fast.data.pictures import ImageError, Picture
-from mi_fast.data.sampling import Mixture, balanced_shares, mix
+from mi_fast.data.sampling import Mixture, balanced_shares
 from mi_fast.data.usable import NO_PICTURE
+from mi_fast.data.wording_draw import drawn_wording
 from mi_fast.models.ofa.batches.batch import Batch, to_device
 from mi_fast.models.ofa.batches.cutting import Cutter, MicroBatch
 from mi_fast.models.ofa.batches.packing import NO_PATCHES, Example, Shape, pack_prompts, pack_targets
@@ -75,13 +75,9 @@ class Loader:
         self.cutter = Cutter(patches=self.grid**2, most_rows=micro_batch)
 
     def example(self, row: Row, position: int, image: int, size: Size) -> Example:
-        """The template and the order of the options follow from the seed and the position alone."""
-        templates = row.templates[: self.templates_per_task]
-        draw = mix(self.seed, position, 1)
-        template = templates[draw % len(templates)]
-        options = row.options
-        if options and self.shuffle_options:
-            options = tuple(random.Random(draw).sample(options, len(options)))
+        template, options = drawn_wording(
+            row, self.seed, position, templates_per_task=self.templates_per_task, shuffle_options=self.shuffle_options
+        )
         assert row.target is not None
         prompt = self.codec.prompt(template, row.fields, options, size)
         is_omitted = self.omit_missing_images and not row.image

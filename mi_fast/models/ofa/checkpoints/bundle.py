@@ -8,6 +8,7 @@ from typing import Any
 
 from torch import Tensor
 
+from mi_fast.data.instructions import SavedTasks
 from mi_fast.kernels.position_bias import MAX_GRID
 from mi_fast.models.ofa.checkpoints.layouts import from_fairseq, to_fairseq
 from mi_fast.models.ofa.network.architecture import CODE_PX, PATCH_PX, Settings
@@ -36,7 +37,7 @@ class Bundle:
     weights: dict[str, Tensor]  # By fairseq name.
     settings: Settings
     vocabulary: Vocabulary
-    instructions: dict[str, list[str]] = field(default_factory=dict)
+    instructions: SavedTasks = field(default_factory=dict)
     vqgan: VQGAN | None = None
 
     def __post_init__(self) -> None:

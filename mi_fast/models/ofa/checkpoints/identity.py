@@ -5,18 +5,17 @@ from pathlib import Path
 
 from mi_fast.data.fingerprints import file_digests
 from mi_fast.models.ofa.checkpoints import upstream
-from mi_fast.models.ofa.checkpoints.folder import MODEL_FILES, SETTINGS_FILE
+from mi_fast.models.ofa.checkpoints.folder import MODEL_FILES
+from mi_fast.models.runs import model_path
 
 _DECIDING_FILES = frozenset({*MODEL_FILES, upstream.CONFIG_FILE, *upstream.WEIGHT_FILES})
 
 
 def source_fingerprint(name: str | Path | None) -> str | None:
     """None for what is not here: a hub name, a size to train from scratch, or a path that has gone."""
-    path = Path(name).expanduser() if name else None
-    if path is None or not path.exists():
+    path = model_path(str(name)) if name else None
+    if path is None:
         return None
-    if (path / "model" / SETTINGS_FILE).exists():  # A run.
-        path /= "model"
     files = [path] if path.is_file() else sorted(file for file in path.iterdir() if file.name in _DECIDING_FILES)
     if not files:
         return None

@@ -51,7 +51,7 @@ def _read_pretrained(keys: TraineeKeys) -> Bundle:
     for key in SCRATCH_ONLY:
         if getattr(keys, key):
             raise UserError(f"{key} is fixed by the model {keys.model}; it can only be set for model=scratch:<size>")
-    return read_model(keys.model, keys.tokenizer).overridden(keys.vqgan)
+    return read_model(keys.model, keys.tokenizer, keys.revision).overridden(keys.vqgan)
 
 
 def _trainee(
