@@ -5,10 +5,13 @@ from mi_fast.kernels.cases import (
     absorbed_attention_case,
     adamw_update_case,
     aligned,
+    batched_case,
     bottlenecks_case,
     conv_epilogue_case,
+    convolution_case,
     cross_attention_case,
     gelu_norm_case,
+    linear_case,
     option_logprobs_case,
     pool_epilogue_case,
     position_bias_case,
@@ -65,6 +68,24 @@ def awkward_cases() -> list[Case]:
         option_logprobs_case(nodes=130, edges=41, vocabulary_size=701, width=80),
         option_logprobs_case(nodes=1, edges=3, vocabulary_size=100, width=64),
         adamw_update_case(count=4099),
+    ]
+
+
+def product_cases() -> list[Case]:
+    """Awkward sizes for the products, which have a form of their own only on a CPU."""
+    batched_sizes = [(1, 1, 1), (1, 33, 70), (50, 131, 200)]
+    return [
+        *(batched_case(*sizes, transposed=flag) for sizes in batched_sizes for flag in (False, True)),
+        linear_case(1, 1, 1),
+        linear_case(0, 8, 8),
+        linear_case(7, 33, 65),
+        linear_case(499, 64, 130),
+        linear_case(101, 1601, 401),
+        convolution_case((2, 13, 10, 3), outputs=8, side=7, stride=2, shift=False),
+        convolution_case((3, 9, 7, 72), outputs=24, side=3, stride=1),
+        convolution_case((2, 7, 8, 16), outputs=70, side=3, stride=2),
+        convolution_case((2, 5, 6, 24), outputs=40, side=1, stride=2, shift=False),
+        convolution_case((5, 9, 9, 32), outputs=130, side=1, stride=1, residual=True),
     ]
 
 

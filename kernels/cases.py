@@ -11,10 +11,13 @@ from torch import Tensor
 from mi_fast.kernels.absorbed_attention import Places, absorbed_attention
 from mi_fast.kernels.adamw_update import AdamW, adamw_update
 from mi_fast.kernels.attention import BIAS_ALIGNMENT, cross_attention, self_attention
+from mi_fast.kernels.batched_product import batched_product
 from mi_fast.kernels.bottlenecks import Block, Unit, bottlenecks
 from mi_fast.kernels.checks import at_least_fp32
 from mi_fast.kernels.conv_epilogue import conv_epilogue
+from mi_fast.kernels.convolution import convolution
 from mi_fast.kernels.gelu_norm import gelu_norm
+from mi_fast.kernels.linear import linear
 from mi_fast.kernels.option_logprobs import option_logprobs
 from mi_fast.kernels.pool_epilogue import pool_epilogue
 from mi_fast.kernels.position_bias import IMAGE_TABLE_ROWS, TEXT_TABLE_ROWS, position_bias
@@ -336,3 +339,43 @@ def adamw_update_case(count: int) -> Case:
         return rounded, master, exp_avg, exp_avg_sq
 
     return Case("adamw_update", f"{count} parameters", call, [(count,)] * 4, differentiable=False)
+
+
+def linear_case(rows: int, inputs: int, outputs: int) -> Case:
+    shapes = [(rows, inputs), (outputs, inputs), (outputs,)]
+    return Case("linear", f"{rows} x {inputs} x {outputs}", linear, shapes)
+
+
+def convolution_case(
+    picture: tuple[int, int, int, int],
+    outputs: int,
+    side: int,
+    stride: int,
+    *,
+    shift: bool = True,
+    residual: bool = False,
+) -> Case:
+    """`picture` is the input's count, height, width and channels."""
+
+    def call(x: Tensor, kernel: Tensor, shift: Tensor | None = None, residual: Tensor | None = None) -> Tensor:
+        shortcut = None if residual is None else residual.permute(0, 3, 1, 2)
+        return convolution(x.permute(0, 3, 1, 2), kernel, stride, shift, shortcut).permute(0, 2, 3, 1)
+
+    count, height, width, inputs = picture
+    shapes: list[tuple[int, ...]] = [picture, (outputs, side, side, inputs)]
+    if shift:
+        shapes.append((outputs,))
+    if residual:
+        shapes.append((count, ceil(height / stride), ceil(width / stride), outputs))
+    # Sums of such values are exact. Rounded ones could land on either side of the ReLU's kink.
+    return Case("convolution", f"{picture} to {outputs}, side {side}, stride {stride}", call, shapes, spacing=1)
+
+
+def batched_case(rows: int, depth: int, columns: int, *, transposed: bool) -> Case:
+    def call(a: Tensor, b: Tensor, addend: Tensor) -> Tensor:
+        if transposed:
+            a, b = a.mT, b.mT
+        return batched_product(a, b, addend, scale=0.5)
+
+    shapes = [(3, depth, rows), (3, columns, depth)] if transposed else [(3, rows, depth), (3, depth, columns)]
+    return Case("batched_product", f"{shapes}", call, [*shapes, (3, 1, columns)])

@@ -1,4 +1,4 @@
-"""Checks each Triton kernel against its reference, on outputs and gradients.
+"""Checks each kernel against its reference, on outputs and gradients.
 
 The reference sets the tolerance: a kernel may be twice as far from a float64 run as the reference is in the same dtype.
 """
@@ -10,8 +10,9 @@ import torch
 from torch import Tensor
 
 from mi_fast.kernels import backend
-from mi_fast.kernels.case_sets import awkward_cases
+from mi_fast.kernels.case_sets import awkward_cases, product_cases
 from mi_fast.kernels.cases import Case
+from mi_fast.kernels.modes import Backend
 
 # Added to the tolerance, in units of the largest value. Where the reference is all but exact, it leaves room for fp32
 # sums in another order and for fast exponentials.
@@ -25,15 +26,19 @@ class Check(NamedTuple):
     passed: bool
 
 
-def verify(device: torch.device | str) -> list[Check]:
-    """For each op, the output or gradient that comes closest to its tolerance: in bf16 on a GPU, in fp32 on a CPU.
+def verify(device: torch.device | str, name: Backend = "triton", dtype: torch.dtype | None = None) -> list[Check]:
+    """For each op of that back end, the output or gradient that comes closest to its tolerance.
 
-    On a CPU, TRITON_INTERPRET=1 must be in the environment before Triton is imported.
+    `dtype` is by default bf16 on a GPU, and fp32 on a CPU. For Triton on a CPU, TRITON_INTERPRET=1 must be in the
+    environment before Triton is imported.
     """
-    dtype = torch.bfloat16 if torch.device(device).type == "cuda" else torch.float32
+    if dtype is None:
+        dtype = torch.bfloat16 if torch.device(device).type == "cuda" else torch.float32
     by_op: dict[str, list[Check]] = {}
-    for case in awkward_cases():
-        with backend.use("triton"):
+    for case in [*awkward_cases(), *product_cases()]:
+        if case.op not in backend.IMPLEMENTED[name]:
+            continue
+        with backend.use(name):
             results = case.run(case.inputs(device, dtype))
         by_op.setdefault(case.op, []).append(compare(case, results, device, dtype))
     return [_worst(checks) for checks in by_op.values()]

@@ -9,7 +9,7 @@ import torch
 from mi_fast.cli.main import main
 from mi_fast.data.decoders import DaliDecoder
 from mi_fast.doctor import checks
-from mi_fast.kernels import backend, cases, verify
+from mi_fast.kernels import backend, cases, native, verify
 from tests.support import run_cli
 
 CPU = torch.device("cpu")
@@ -20,6 +20,7 @@ def one_small_case(monkeypatch):
     """All the cases have tests of their own, and take the interpreter a minute."""
     listed = [cases.gelu_norm_case(5, 48)]
     monkeypatch.setattr(verify, "awkward_cases", lambda: listed)
+    monkeypatch.setattr(verify, "product_cases", list)
     return listed
 
 
@@ -30,9 +31,12 @@ def test_a_sound_machine_passes(one_small_case, capsys):
     assert "gelu_norm kernel" in table
 
 
-def test_a_wrong_kernel_fails_the_command_and_is_named(one_small_case, capsys):
+@pytest.mark.parametrize("faulty", ["triton", "native"])
+def test_a_wrong_kernel_fails_the_command_and_is_named(faulty, one_small_case, capsys):
+    if faulty == "native" and not native.is_available():
+        pytest.skip("this processor has no C++ ops")
     (right,) = one_small_case
-    wrong = replace(right, call=lambda *inputs: right.call(*inputs) + (backend.choose(right.op, CPU) == "triton"))
+    wrong = replace(right, call=lambda *inputs: right.call(*inputs) + (backend.choose(right.op, CPU) == faulty))
     one_small_case.append(wrong)
     status, table, _ = run_cli(capsys, "doctor")
     failed = [line for line in table.splitlines() if "FAILED" in line]

@@ -7,7 +7,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from importlib import metadata
 from importlib.util import find_spec
 from pathlib import Path
@@ -20,9 +20,11 @@ from PIL import Image
 from mi_fast.data.decoders import DaliDecoder, PillowDecoder, choose_decoder
 from mi_fast.data.image_sources.file import ImageFile
 from mi_fast.data.pictures import open_picture
-from mi_fast.kernels import backend
+from mi_fast.kernels import backend, native
+from mi_fast.kernels.verify import Check, verify
 from mi_fast.models.ofa.checkpoints.folder import WEIGHTS_FILE
-from mi_fast.runtime.devices import automatic_precision
+from mi_fast.runtime.devices import DTYPES, automatic_precision
+from mi_fast.runtime.extras import EXTRAS, has_extra
 from mi_fast.runtime.tensor_files import read_tensors
 from mi_fast.training.metrics_log import read_metrics
 
@@ -63,6 +65,11 @@ def versions() -> Iterator[Finding]:
             yield Finding(name, "ok", metadata.version(name))
         except metadata.PackageNotFoundError:
             yield Finding(name, "note", "not installed")
+    for extra in EXTRAS:
+        if has_extra(extra):
+            yield Finding(f"extra {extra}", "ok", "installed")
+        else:
+            yield Finding(f"extra {extra}", "note", "not installed")
 
 
 def hardware(device: torch.device) -> Iterator[Finding]:
@@ -89,29 +96,42 @@ def hardware(device: torch.device) -> Iterator[Finding]:
     )
 
 
-def kernels(device: torch.device) -> Iterator[Finding]:
-    has_triton = find_spec("triton") is not None
-    if not has_triton and device.type == "cuda":
-        yield Finding("kernels", "FAILED", "Triton is missing: pip install triton, or set kernels=reference")
-        return
-    for op, chosen, reason in backend.describe(device):
-        yield Finding(op, "ok", f"{chosen}: {reason}")
-    if not has_triton:
-        yield Finding("kernels", "note", "not checked, and not needed on a CPU; pip install triton to check them")
-        return
-    if device.type == "cpu" and backend.interpreter_is_broken():
-        yield Finding("kernels", "note", f"not checked, and not needed on a CPU; {backend.BROKEN_INTERPRETER}")
-        return
-    from mi_fast.kernels.verify import verify
-
-    where = "on the GPU" if device.type == "cuda" else "in Triton's interpreter"
-    for check in verify(device):
+def _judged_kernels(checks: Iterable[Check], where: str) -> Iterator[Finding]:
+    for check in checks:
         yield _judged(
             f"{check.op} kernel",
             passed=check.passed,
             detail=f"error {check.max_error:.1e} of {check.tolerance:.1e} allowed, {where}",
             fix="set kernels=reference, and report this",
         )
+
+
+def _cpu_kernels(device: torch.device) -> Iterator[Finding]:
+    """Triton's interpreter is slow and serves no job, so its kernels are checked only if the user has turned it on."""
+    if native.is_available():
+        precision, _ = automatic_precision(device)
+        checks = verify(device, "native", DTYPES[precision])
+        yield from _judged_kernels(checks, where=f"in {precision}, built for {native.build_name()}")
+    if not backend.interpreting():
+        return
+    if not find_spec("triton"):
+        yield Finding("Triton's kernels", "note", "not checked; pip install triton to check them")
+    elif backend.interpreter_is_broken():
+        yield Finding("Triton's kernels", "note", f"not checked; {backend.BROKEN_INTERPRETER}")
+    else:
+        yield from _judged_kernels(verify(device), where="in Triton's interpreter")
+
+
+def kernels(device: torch.device) -> Iterator[Finding]:
+    if device.type == "cuda" and not find_spec("triton"):
+        yield Finding("kernels", "FAILED", "Triton is missing: pip install triton, or set kernels=reference")
+        return
+    for op, chosen, reason in backend.describe(device):
+        yield Finding(op, "ok", f"{chosen}: {reason}")
+    if device.type == "cuda":
+        yield from _judged_kernels(verify(device), where="on the GPU")
+    else:
+        yield from _cpu_kernels(device)
 
 
 def _write_picture(path: Path, seed: int) -> Path:

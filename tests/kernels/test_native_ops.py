@@ -7,7 +7,6 @@ import torch
 
 from mi_fast.kernels import backend, bottlenecks, case_sets, cases, native, pool_epilogue
 from mi_fast.kernels.attention import self_attention
-from mi_fast.kernels.batched_product import batched_product
 from mi_fast.kernels.convolution import convolution
 from mi_fast.kernels.linear import linear
 from mi_fast.kernels.option_logprobs import all_logprobs
@@ -42,50 +41,11 @@ def threads(request):
     torch.set_num_threads(before)
 
 
-def linear_case(rows, inputs, outputs):
-    return cases.Case(
-        "linear", f"{rows} x {inputs} x {outputs}", linear, [(rows, inputs), (outputs, inputs), (outputs,)]
-    )
-
-
-def convolution_case(picture, outputs, side, stride, *, shift=True, residual=False):
-    def call(x, kernel, shift=None, residual=None):
-        shortcut = None if residual is None else residual.permute(0, 3, 1, 2)
-        return convolution(x.permute(0, 3, 1, 2), kernel, stride, shift, shortcut).permute(0, 2, 3, 1)
-
-    count, height, width, inputs = picture
-    shapes = [picture, (outputs, side, side, inputs)]
-    if shift:
-        shapes.append((outputs,))
-    if residual:
-        shapes.append((count, len(range(0, height, stride)), len(range(0, width, stride)), outputs))
-    # Sums of such values are exact. Rounded ones could land on either side of the ReLU's kink.
-    return cases.Case("convolution", f"{picture} to {outputs}, side {side}, stride {stride}", call, shapes, spacing=1)
-
-
-def batched_case(rows, depth, columns, *, transposed):
-    def call(a, b, addend):
-        return batched_product(*((a.mT, b.mT) if transposed else (a, b)), addend, scale=0.5)
-
-    shapes = [(3, depth, rows), (3, columns, depth)] if transposed else [(3, rows, depth), (3, depth, columns)]
-    return cases.Case("batched_product", f"{shapes}", call, [*shapes, (3, 1, columns)])
-
-
 CASES = [
-    *(batched_case(*shape, transposed=flag) for shape in [(1, 1, 1), (1, 33, 70), (50, 131, 200)] for flag in (0, 1)),
     *(case for case in case_sets.awkward_cases() if case.op in backend.IMPLEMENTED["native"]),
+    *case_sets.product_cases(),
     cases.self_attention_case([200, 97], 3, 7),
     cases.self_attention_case([150, 0, 99, 130], 4, 64, causal=True),
-    linear_case(1, 1, 1),
-    linear_case(0, 8, 8),
-    linear_case(7, 33, 65),
-    linear_case(499, 64, 130),
-    linear_case(101, 1601, 401),
-    convolution_case((2, 13, 10, 3), 8, 7, 2, shift=False),
-    convolution_case((3, 9, 7, 72), 24, 3, 1),
-    convolution_case((2, 7, 8, 16), 70, 3, 2),
-    convolution_case((2, 5, 6, 24), 40, 1, 2, shift=False),
-    convolution_case((5, 9, 9, 32), 130, 1, 1, residual=True),
 ]
 
 
@@ -99,7 +59,7 @@ def test_outputs_and_gradients_match_the_reference(case, dtype, threads):
 @each_dtype
 def test_a_window_may_be_larger_than_the_picture(dtype):
     """Against float64 alone: in bf16, torch leaves the gradient undefined where the kernel meets no pixel."""
-    case = convolution_case((1, 2, 1, 3), 8, 7, 2, shift=False)
+    case = cases.convolution_case((1, 2, 1, 3), 8, 7, 2, shift=False)
     exact = case.run(case.inputs("cpu", torch.float64))
     torch.testing.assert_close(case.run(case.inputs("cpu", dtype)), [each.to(dtype) for each in exact])
 
