@@ -1,4 +1,7 @@
-"""The processes of one job, and what they tell each other on the host."""
+"""The processes of one job, and what they tell each other on the host.
+
+torch is imported only where ranks are joined, since a model behind a server is evaluated without it.
+"""
 
 import atexit
 import os
@@ -9,16 +12,14 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cache
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
-import torch
-import torch.distributed as dist
-
-from mi_fast.kernels.internals import abort_process_group
-from mi_fast.runtime.devices import local_cores, local_device
 from mi_fast.runtime.errors import UserError
 from mi_fast.runtime.launch import failure_status, is_rank
 from mi_fast.runtime.lifeline import Lifeline
+
+if TYPE_CHECKING:
+    import torch
 
 Item = TypeVar("Item")
 
@@ -27,7 +28,7 @@ _PATIENCE = timedelta(hours=6)  # Ranks wait here for the slowest one's share of
 
 @dataclass(frozen=True)
 class Ranks:
-    device: torch.device
+    device: "torch.device"
     rank: int = 0
     count: int = 1
     _host_group: Any = None
@@ -36,6 +37,8 @@ class Ranks:
         """Every rank's item. It goes over gloo, so that it does not wait for work queued on a GPU."""
         if self.count == 1:
             return [item]
+        import torch.distributed as dist
+
         items: list[Any] = [None] * self.count
         try:
             dist.all_gather_object(items, item, group=self._host_group)
@@ -73,9 +76,19 @@ def _first_sentence(error: RuntimeError) -> str:
     return sentence
 
 
+def without_device() -> Ranks:
+    """This process alone, for a model that runs elsewhere and so never looks at `device`."""
+    return Ranks(device=cast("torch.device", None))
+
+
 @cache
 def join_ranks() -> Ranks:
     """Joins the ranks that a launcher started, or makes a group of this process alone."""
+    import torch
+    import torch.distributed as dist
+
+    from mi_fast.runtime.devices import local_cores, local_device
+
     device = local_device()
     backend = "nccl" if device.type == "cuda" else "gloo"
     warnings.filterwarnings("ignore", r"barrier\(\): using the device under current context")  # It is this rank's own.
@@ -96,8 +109,12 @@ def join_ranks() -> Ranks:
     return ranks
 
 
-def _leave(device: torch.device, lifeline: Lifeline) -> None:
+def _leave(device: "torch.device", lifeline: Lifeline) -> None:
     """Waits for no other rank. NCCL's orderly teardown waits for all of them, and they may be waiting for this one."""
+    import torch.distributed as dist
+
+    from mi_fast.kernels.internals import abort_process_group
+
     if status := failure_status():
         for stream in (sys.stdout, sys.stderr):
             with suppress(OSError, ValueError):
