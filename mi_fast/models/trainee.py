@@ -4,7 +4,7 @@ A run asks the family's `Trainable` for a `Start`, reads the data as that start 
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,7 +18,8 @@ from mi_fast.data.training_rows import TrainingRows
 from mi_fast.kernels.cases import Case
 from mi_fast.models.answerer import Answerer
 from mi_fast.models.pass_planner import Batch, PassPlanner
-from mi_fast.models.training_keys import TraineeKeys
+from mi_fast.models.study_models import StudyModels
+from mi_fast.models.training_keys import FAMILY_KEYS, TraineeKeys
 from mi_fast.runtime.ranks import Ranks
 
 NamedTensors = dict[str, Tensor]
@@ -107,12 +108,14 @@ class Start:
     """The weights that a run begins with. They come before the rows, since they have a say in how those are worded."""
 
     make_trainee: Callable[[TrainingRows, Placement], Trainee]
-    templates: Mapping[str, Sequence[str]]  # Those that were saved with the model, by task.
+    templates: Mapping[str, Any]  # Those that were saved with the model, by task.
     prompt_mode: str | None = None  # The one that it was trained with.
 
 
 class Trainable(ABC):
     """A family's way into training."""
+
+    acts_on: Collection[str] = FAMILY_KEYS  # Those of `FAMILY_KEYS` that mean something to it.
 
     @abstractmethod
     def start(self, keys: TraineeKeys, checkpoint: Path | None) -> Start:
@@ -121,3 +124,13 @@ class Trainable(ABC):
     @abstractmethod
     def source_fingerprint(self, name: str | Path | None) -> str | None:
         """Tells a model or tokenizer on this machine from others by its content. None if it is not here."""
+
+    def defaults(self, keys: TraineeKeys) -> Mapping[str, Any]:
+        """For the training keys whose usual defaults, which are OFA's, do not suit this family."""
+        return {}
+
+    def check_keys(self, keys: TraineeKeys) -> None:  # noqa: B027
+        """Refuses values that it cannot act on, before any weights or rows are read."""
+
+    def for_studies(self) -> StudyModels:
+        return StudyModels()

@@ -6,6 +6,7 @@ from pathlib import Path
 from mi_fast.runtime.files import read_json_object, write_json
 
 _FILE = "adopted.json"
+_COMMITS_FILE = "commits.json"
 
 
 class Adoptions:
@@ -16,6 +17,7 @@ class Adoptions:
         # Each leads from a folder under today's naming to the old one that stands for it.
         self._recorded: dict[str, str] = read_json_object(runs / _FILE)
         self._new: dict[str, str] = {}
+        self._commits: dict[str, str] = read_json_object(runs / _COMMITS_FILE)
 
     def folder(self, present: Path, old: Path, is_fresh: Callable[[Path], bool] | None = None) -> Path:
         """Where a job's work lies, given its folder under today's naming and under the old one.
@@ -35,6 +37,12 @@ class Adoptions:
         self._new[key] = old_key
         return old
 
+    def hub_model(self, name: str, commit: str) -> object:
+        """What tells it from others. Earlier releases knew only its name, which now stands for the first commit met."""
+        if self._commits.setdefault(name, commit) == commit:
+            return name
+        return [name, commit]
+
     @property
     def new_folders(self) -> list[Path]:
         return [self._runs / name for name in self._new.values()]
@@ -42,3 +50,5 @@ class Adoptions:
     def record(self) -> None:
         if self._new:
             write_json(self._runs / _FILE, self._recorded | self._new)
+        if self._commits:
+            write_json(self._runs / _COMMITS_FILE, self._commits)

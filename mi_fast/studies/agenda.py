@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from mi_fast.models.ofa.checkpoints.scratch import scratch_size
+from mi_fast.models.study_models import SCRATCH_PREFIX
 from mi_fast.runtime.choices import FLOAT_PRECISIONS
 from mi_fast.runtime.console import say
 from mi_fast.runtime.errors import UserError
@@ -52,7 +52,7 @@ class Agenda:
 
 
 def _is_from_scratch(arm: Arm, config: TrainConfig) -> bool:
-    return bool(scratch_size(arm.model or config.model))
+    return (arm.model or config.model).startswith(SCRATCH_PREFIX)
 
 
 def _start_note(planner: Planner, arm: Arm) -> str:

@@ -1,5 +1,6 @@
 """The data of a study, as all of its runs see it."""
 
+from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -51,7 +52,7 @@ def without(keys: Keys, *names: str) -> Keys:
 class Corpus:
     """`saved` holds the templates of the model that the runs start from."""
 
-    def __init__(self, config: TrainConfig, saved: dict[str, list[str]]) -> None:
+    def __init__(self, config: TrainConfig, saved: Mapping[str, Any]) -> None:
         assert config.data is not None
         splits = find_splits(config.data)
         if not {"train", "test"} <= splits.keys():
@@ -159,9 +160,7 @@ class Corpus:
     def held_out(self) -> TestData:
         config = self._config
         files = files_for(self.data, ["test", "text_test"])
-        dataset = open_dataset(
-            self.data, files, config.instructions, config.image_root, self.saved, built_ins=BUILT_INS
-        )
+        dataset = open_dataset(self.data, files, settings=config.row_settings, saved=self.saved, built_ins=BUILT_INS)
         names = list(dataset.rows_by_task())
         for _ in dataset:  # A bad row must not wait until the first run has trained.
             pass

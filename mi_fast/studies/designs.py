@@ -5,18 +5,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from mi_fast.benchmark.registry import CLUSTERS
-from mi_fast.models.ofa.checkpoints.scratch import PREFIX as SCRATCH_PREFIX
-from mi_fast.models.ofa.network.architecture import SIZES
-from mi_fast.runtime.errors import UserError, counted
+from mi_fast.models.families import family_of
+from mi_fast.runtime.errors import counted
 from mi_fast.training.config import read_config
 
 STRATEGIES = ("TaskName", "MultiInstruct", "NaturalInstruct", "MixedInstruct", "SeqInstruct")
 STRATEGY_KEYS = ("mixture", "prompt_mode")
 UNTUNED = "Untuned"
 MOST_TEMPLATES = 5
-_HUB_PREFIX = "OFA-Sys/ofa-"
-_SCRATCH_SIZES = ("pico", "nano")
-_RELEASED_SIZES = ("tiny", "medium", "base", "large")
 
 
 @dataclass(frozen=True)
@@ -85,22 +81,13 @@ def clusters() -> Design:
     return Design("Task clusters", arms, varied=(*STRATEGY_KEYS, "clusters"), axis="last cluster added")
 
 
-def _of_size(model: str, size: str) -> str:
-    """The model that is like `model` in all but its size."""
-    for prefix in (SCRATCH_PREFIX, _HUB_PREFIX):
-        if model.startswith(prefix):
-            return prefix + size
-    raise UserError(f"the other sizes of model={model} are unknown; list the models in --sizes")
-
-
 def sizes(model: str, names: Sequence[str] | None) -> Design:
     """A size's name stands for the model of that size in the family of `model`; anything else is a model itself."""
-    if not names:
-        names = _SCRATCH_SIZES if model.startswith(SCRATCH_PREFIX) else _RELEASED_SIZES
+    models = family_of(model).training().for_studies()
     keys_by_series = {"untuned": None, "MultiInstruct": _keys_of("MultiInstruct")}
     arms = []
-    for name in dict.fromkeys(names):
-        start = _of_size(model, name) if name in SIZES else name
+    for name in dict.fromkeys(names or models.usual_sizes(model)):
+        start = models.of_size(model, name)
         for series, keys in keys_by_series.items():
             arms.append(Arm(label=f"{name}, {series}", keys=keys, point=name, series=series, model=start))
     return Design("Model sizes", arms, axis="model size")

@@ -30,7 +30,10 @@ class Job:
 
     @property
     def arguments(self) -> list[str]:
-        flags = [f"--{flag}={value}" for flag, value in self.flags.items() if value is not None]
+        flags = []
+        for flag, given in self.flags.items():
+            values = given if isinstance(given, list) else [given]  # A list repeats its flag.
+            flags += [f"--{flag}={value}" for value in values if value is not None]
         is_training = bool(self.recipe)
         if not is_training:
             flags.append("--overwrite")  # Whatever lies in an unfinished measurement's folder is from this same job.

@@ -1,5 +1,6 @@
 """From a study's arms to the jobs that they need."""
 
+import json
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
@@ -11,20 +12,22 @@ import torch
 
 from mi_fast.data.dataset import Dataset
 from mi_fast.data.fingerprints import has_newer_picture
+from mi_fast.data.row_settings import spell_columns
 from mi_fast.evaluation.files import ATTENTION_FILE, PROBES_FILE, SCORES_FILE
-from mi_fast.models.ofa.checkpoints.identity import source_fingerprint
-from mi_fast.models.ofa.checkpoints.scratch import PREFIX, scratch_size
-from mi_fast.models.ofa.checkpoints.sources import read_model
-from mi_fast.models.ofa.training.start import train_vocabulary
+from mi_fast.models.families import Family, family_of
+from mi_fast.models.runs import model_path
+from mi_fast.models.study_models import SCRATCH_PREFIX
 from mi_fast.models.training_keys import SCRATCH_ONLY
 from mi_fast.runtime.devices import automatic_precision
 from mi_fast.runtime.files import atomic
+from mi_fast.runtime.hub import commit_of
 from mi_fast.studies.adoption import Adoptions
 from mi_fast.studies.corpus import Corpus, Keys, without
 from mi_fast.studies.designs import Arm
 from mi_fast.studies.jobs import Job, digest
 from mi_fast.training.config import FREE_ON_RESUME, TrainConfig, find_config
 from mi_fast.training.deepspeed_config import DEFAULT_FILE
+from mi_fast.training.family_keys import for_family
 from mi_fast.training.identity import plan_keeping_precision
 from mi_fast.training.run_folder import EXPORT_FILE, RunFolder
 
@@ -53,7 +56,9 @@ class _Model(NamedTuple):
     name: str
     folder: Path  # What is measured on the model goes here.
     identity: str  # What tells it from other models.
+    family: Family
     jobs: tuple[Job, ...] = ()  # What makes it.
+    commit: str | None = None  # Of a hub model. Every job gets it, in case the hub's branch moves during the study.
 
 
 class _Start(NamedTuple):
@@ -63,8 +68,18 @@ class _Start(NamedTuple):
     weights: object  # What tells its weights from others.
 
 
-def _is_local(model: str) -> bool:
-    return Path(model).expanduser().exists()
+class _Vocabulary(NamedTuple):
+    """One that is yet to be written."""
+
+    model: str  # For which.
+    corpus: Corpus  # From what.
+
+
+def _newer_flags(config: TrainConfig) -> Keys:
+    """For measuring the untuned model. Only those that are set, so that stored measurements keep their names."""
+    processor = [f"{key}={json.dumps(value)}" for key, value in sorted((config.processor or {}).items())]
+    flags = {"missing-image": config.missing_image, "box-convention": config.box_convention, "processor": processor}
+    return {flag: value for flag, value in flags.items() if value}
 
 
 def _still_holds(measurement: Path, command: str, dataset: Dataset) -> bool:
@@ -90,9 +105,10 @@ class Planner:
         self._shared_keys = config.model_dump(mode="json", exclude_unset=True, exclude={"output", "allow_changes"})
         self._device = torch.device("cuda" if torch.cuda.device_count() else "cpu")
         self._ds_config = find_config(effort.ds_config or DEFAULT_FILE, ".json")
-        self._vocabularies: dict[Path, Corpus] = {}  # The folders that runs from scratch need, and what each is from.
+        self._vocabularies: dict[Path, _Vocabulary] = {}  # By the folders that runs from scratch need.
+        self._family = cache(family_of)
         self._start = cache(self._read_start)
-        self._source_fingerprint = cache(source_fingerprint)
+        self._source_fingerprint = cache(self._family(config.model).training().source_fingerprint)
         precision, _ = automatic_precision(self._device)
         self.begin(precision)
 
@@ -118,24 +134,24 @@ class Planner:
         return [task for task in corpus.multimodal_tasks if task in PRETRAINING_TASKS]
 
     def write_vocabularies(self) -> None:
-        for folder, corpus in self._vocabularies.items():
+        for folder, (model, corpus) in self._vocabularies.items():
             if not folder.exists():
+                models = self._family(model).training().for_studies()
                 with atomic(folder) as partial:
                     partial.mkdir()
-                    train_vocabulary(self._config, corpus.whole, codes=0, bins=0).write(partial)
+                    models.write_vocabulary(self._config, corpus.whole, partial)
 
     def _read_start(self, model: str) -> _Start:
-        """Nothing is downloaded: a model on the hub is known by its name."""
-        if scratch_size(model) or not _is_local(model):
+        """No weights are downloaded: a model on the hub is known by its name, and later by its commit."""
+        if model.startswith(SCRATCH_PREFIX) or model_path(model) is None:
             return _Start(Corpus(self._config, saved={}), weights=model)
-        bundle = read_model(model, self._config.tokenizer)
-        corpus = Corpus(self._config, saved=bundle.instructions)
-        return _Start(corpus, weights=[bundle.fingerprint(), bundle.settings, bundle.instructions])
+        local = self._family(model).training().for_studies().read_local(model, self._config.tokenizer)
+        return _Start(Corpus(self._config, saved=local.templates), weights=local.identity)
 
     def _source_identity(self, name: str | Path | None) -> object:
         """What tells a tokenizer or a VQ-GAN from others."""
         if name and Path(name) in self._vocabularies:  # It may not be written yet, so it is known by what it is from.
-            corpus = self._vocabularies[Path(name)]
+            corpus = self._vocabularies[Path(name)].corpus
             return [corpus.content(corpus.whole), corpus.row_counts, self._config.bpe_size]
         return self._source_fingerprint(name) or name
 
@@ -147,7 +163,7 @@ class Planner:
         name = arm.model or self._config.model
         corpus = self.corpus(arm)
         keys = without(self._shared_keys, *SCRATCH_ONLY)
-        if scratch_size(name):
+        if name.startswith(SCRATCH_PREFIX):
             untuned = self._pretrained(name, seed, corpus)
             keys = without(keys, "tokenizer")  # The pretrained model carries it.
         else:
@@ -160,15 +176,19 @@ class Planner:
     def _given(self, name: str) -> _Model:
         """A model that exists already."""
         weights = self._start(name).weights
+        commit = commit_of(name, self._config.revision)
+        if commit:
+            weights = self.adoptions.hub_model(name, commit)
         identity = digest(weights, self._source_identity(self._config.tokenizer))
         old_identity = digest(weights, self._config.tokenizer)
         folder = self.adoptions.folder(
             present=self._runs / f"untuned-{identity}",
             old=self._runs / f"untuned-{old_identity}",
         )
-        if _is_local(name):
-            name = str(Path(name).expanduser().resolve())
-        return _Model(name=name, folder=folder, identity=identity)
+        family = self._family(name)
+        if path := model_path(name):
+            name = str(path.resolve())
+        return _Model(name=name, folder=folder, identity=identity, family=family, commit=commit)
 
     def _pretrained(self, name: str, seed: int, corpus: Corpus) -> _Model:
         """A stand-in for OFA's released weights. Its vocabulary also covers the tasks that it does not train on."""
@@ -181,23 +201,24 @@ class Planner:
         if keys["steps"]:
             keys = without(keys, "epochs")
         if not self._config.tokenizer:
-            keys["tokenizer"] = str(self._plan_vocabulary(corpus))
-        random_weights = _Model(name=name, folder=Path(name), identity=name)
-        return self._trained(f"start-{name.removeprefix(PREFIX)}", keys, corpus, start=random_weights)
+            keys["tokenizer"] = str(self._plan_vocabulary(name, corpus))
+        random_weights = _Model(name=name, folder=Path(name), identity=name, family=self._family(name))
+        return self._trained(f"start-{name.removeprefix(SCRATCH_PREFIX)}", keys, corpus, start=random_weights)
 
-    def _plan_vocabulary(self, corpus: Corpus) -> Path:
+    def _plan_vocabulary(self, model: str, corpus: Corpus) -> Path:
         """The folder that `write_vocabularies` will put it in."""
         name = digest(corpus.whole.describe(), corpus.row_counts, self._config.bpe_size)
         folder = self._output / "vocabularies" / name
-        self._vocabularies[folder] = corpus
+        self._vocabularies[folder] = _Vocabulary(model, corpus)
         return folder
 
     def _trained(self, kind: str, keys: Keys, corpus: Corpus, start: _Model) -> _Model:
         """The model that training `start` with these keys gives. `kind` begins the name of its folder."""
         keys = corpus.effective(keys | {"model": start.name})
-        plan, config = plan_keeping_precision(
-            self._ds_config, TrainConfig(**keys), self.automatic, self._device, self._effort.ranks
-        )
+        if start.commit:
+            keys |= {"revision": start.commit}
+        config = for_family(TrainConfig(**keys), start.family)
+        plan, config = plan_keeping_precision(self._ds_config, config, self.automatic, self._device, self._effort.ranks)
         data = corpus.describe(config)
         settings = config.model_dump(mode="json", exclude={*FREE_ON_RESUME, "model"}, exclude_none=True)
         identity = digest(start.identity, self._with_source_identities(settings), plan.describe(), data.content)
@@ -220,7 +241,9 @@ class Planner:
             recipe=keys | {"precision": config.precision, "output": str(run.path)},
             steps=data.steps,
         )
-        return _Model(name=str(run.model), folder=run.path, identity=identity, jobs=(*start.jobs, job))
+        return _Model(
+            name=str(run.model), folder=run.path, identity=identity, family=start.family, jobs=(*start.jobs, job)
+        )
 
     def _decisive_flags(self, command: str, model: _Model, tasks: list[str] | None) -> Keys:
         """The flags of a measurement that can change its result."""
@@ -230,11 +253,14 @@ class Planner:
             "max-rows-per-task": self._effort.eval_rows if command == "evaluate" else self._effort.analysis_rows,
             "precision": self.automatic if config.precision == "auto" else config.precision,
         }
+        if config.instruction:
+            flags["instruction"] = config.instruction
         if not model.jobs:  # A run's model carries these itself.
             flags["tokenizer"] = config.tokenizer
             flags["vqgan"] = config.vqgan
             flags["image-size"] = config.image_size
             flags["bin-span"] = config.bin_span
+            flags |= _newer_flags(config)
         return flags
 
     def _measurement(self, command: str, model: _Model, corpus: Corpus) -> Job:
@@ -250,7 +276,9 @@ class Planner:
         )
         flags = {
             "model": model.name,
+            "revision": model.commit,
             "data": corpus.data,
+            "columns": spell_columns(config.columns) if config.columns else None,
             "output": output,
             "instructions": config.instructions,
             "decoder": config.decoder,

@@ -5,6 +5,7 @@ import math
 from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -53,7 +54,7 @@ class Curriculum(TrainingRows):
     def __init__(
         self,
         config: TrainConfig,
-        saved: Mapping[str, Sequence[str]],
+        saved: Mapping[str, Any],
         task_names: bool,
         earlier: RowChoice | None = None,
         origin_of: FindOrigin = unknown_origin,
@@ -97,8 +98,7 @@ class Curriculum(TrainingRows):
         return open_dataset(
             data,
             files,
-            instructions=self._config.instructions,
-            image_root=self._config.image_root,
+            settings=self._config.row_settings,
             saved=self._saved,
             task_names=self._task_names,
             shards_apart=self._first_release is not None,

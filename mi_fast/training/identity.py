@@ -9,12 +9,14 @@ import numpy as np
 import torch
 
 from mi_fast.data.fingerprints import picture_digests, pictures_fingerprint, rows_fingerprint
-from mi_fast.models.families import family_of
+from mi_fast.models.trainee import Trainable
+from mi_fast.runtime.hub import commit_of
 from mi_fast.training.config import FREE_ON_RESUME, TrainConfig
 from mi_fast.training.curriculum import Curriculum
 from mi_fast.training.deepspeed_config import DeepSpeedPlan, plan_deepspeed
 
 SOURCE_KEYS = ("model", "tokenizer", "vqgan")
+_COMMIT_DIGITS = 40  # Our own fingerprints are shorter.
 _ROWS_ALWAYS_READ = 50_000
 _SHORT_RUN_SHARE = 0.25  # Of an epoch.
 
@@ -52,10 +54,10 @@ def data_fingerprints(curriculum: Curriculum) -> dict[str, str]:
     }
 
 
-def source_fingerprints(config: TrainConfig) -> dict[str, str]:
-    """Of those sources that are on this machine."""
-    trainable = family_of(config.model).training()
+def source_fingerprints(config: TrainConfig, trainable: Trainable) -> dict[str, str]:
+    """Of those sources that are on this machine, and a hub model's commit."""
     fingerprints = {key: trainable.source_fingerprint(getattr(config, key)) for key in SOURCE_KEYS}
+    fingerprints["model"] = fingerprints["model"] or commit_of(config.model, config.revision)
     return {key: fingerprint for key, fingerprint in fingerprints.items() if fingerprint}
 
 
@@ -88,7 +90,10 @@ def changes(stored: Mapping[str, Any], now: Mapping[str, Any]) -> dict[str, str]
             is_same = same.get("rows", is_same)
         if is_same:
             continue
-        if key in ("data", "instructions") or before.get(key) == value:
+        if key == "model" and before[key] == value and len(old_prints.get(key, "")) == _COMMIT_DIGITS:
+            commit = old_prints[key]
+            found[key] = f"the commit of {value} (add revision={commit} to go on with the earlier one)"
+        elif key in ("data", "instructions") or before.get(key) == value:
             found[key] = f"the content of the {key}"
         else:
             found[key] = f"{key} ({before.get(key)} then, {value} now)"

@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from mi_fast.evaluation.origin import FindOrigin
-from mi_fast.models.families import family_of
+from mi_fast.models.runs import model_path
+from mi_fast.models.trainee import Trainable
 from mi_fast.runtime.console import say
 from mi_fast.runtime.nodes import require_same
 from mi_fast.runtime.outputs import Differs, Guard
@@ -34,6 +35,7 @@ class Opening:
     def __init__(
         self,
         config: TrainConfig,
+        trainable: Trainable,
         plan: DeepSpeedPlan,
         run: RunFolder,
         ranks: Ranks,
@@ -42,6 +44,7 @@ class Opening:
         afresh: bool,
     ) -> None:
         self._config = config
+        self._trainable = trainable
         self._plan = plan
         self._run = run
         self._ranks = ranks
@@ -52,7 +55,7 @@ class Opening:
         self._description: dict[str, Any] = {
             "settings": identity.decisive_settings(config),
             "content": plan.describe(),
-            "fingerprints": ranks.first(lambda: identity.source_fingerprints(config)),
+            "fingerprints": ranks.first(lambda: identity.source_fingerprints(config, trainable)),
         }
         self._compare()
 
@@ -76,8 +79,7 @@ class Opening:
 
     def _read_model_and_data(self, origin_of: FindOrigin) -> None:
         config = self._config
-        family = family_of(str(self._checkpoint or config.model))  # A resumed run's first model may be gone.
-        start = family.training().start(config, self._checkpoint)
+        start = self._trainable.start(config, self._checkpoint)
         prompt_mode = config.prompt_mode or start.prompt_mode
         self._curriculum = Curriculum(
             config,
@@ -146,7 +148,7 @@ class Opening:
 def _inputs(config: TrainConfig) -> list[str | Path | None]:
     start = Path(config.model).expanduser()
     files = config.tokenizer, config.vqgan, config.data, config.text_data, config.valid_data, config.instructions
-    return [start, start / "model", *files]
+    return [start, start / "model", model_path(config.model), *files]
 
 
 def _check_steps_are_left(run: RunFolder, done: int, steps: int, changes: Mapping[str, str]) -> None:

@@ -12,13 +12,14 @@ from mi_fast.runtime.ranks import join_ranks
 from mi_fast.training import identity
 from mi_fast.training.config import TrainConfig, find_config
 from mi_fast.training.deepspeed_config import DEFAULT_FILE, plan_deepspeed
+from mi_fast.training.family_keys import family_of_run, for_family
 from mi_fast.training.loop import Trainer
 from mi_fast.training.opening import Opening
 from mi_fast.training.run_folder import RunFolder
 
 _MEMORY_ADVICE = (
-    "lower micro_batch, or set activation_checkpointing=true, freeze_resnet=true or "
-    "lora_rank=16, or pass --ds_config zero2_offload.json; the same command then resumes"
+    "lower micro_batch, or set activation_checkpointing=true, lora_rank=16 or, for OFA, freeze_resnet=true, "
+    "or pass --ds_config zero2_offload.json; the same command then resumes"
 )
 
 
@@ -38,18 +39,20 @@ def train(
     run = RunFolder(config.output)
     ds_path = find_config(ds_config or DEFAULT_FILE, ".json")
     ranks.first(run.check_is_ours)
+    family = family_of_run(config, run, ranks)
+    config = for_family(config, family)
     stored_precision = ranks.first(run.precision)
     plan, settled = identity.plan_keeping_precision(ds_path, config, stored_precision, ranks.device, ranks.count)
     with outlasting_the_log(), explaining_memory(_MEMORY_ADVICE):
         select_kernels(config.kernels, ranks.device)
         with holding_folder(run.path, ranks):
             try:
-                opening = Opening(settled, plan, run, ranks, origin_of, afresh=False)
+                opening = Opening(settled, family.training(), plan, run, ranks, origin_of, afresh=False)
             except Differs:
                 if not overwrite:
                     raise
                 plan, settled = plan_deepspeed(ds_path, config, ranks.device, ranks.count)
-                opening = Opening(settled, plan, run, ranks, origin_of, afresh=True)
+                opening = Opening(settled, family.training(), plan, run, ranks, origin_of, afresh=True)
             if trainer := opening.trainer():
                 trainer.train()
                 _summarise(trainer)

@@ -1,6 +1,5 @@
 """The weights that a run of OFA begins with: a checkpoint's, a pretrained model's, or new ones."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -12,20 +11,21 @@ from mi_fast.models.ofa.checkpoints.identity import source_fingerprint
 from mi_fast.models.ofa.checkpoints.scratch import scratch_bundle, scratch_size
 from mi_fast.models.ofa.checkpoints.sources import find_tokenizer, read_model
 from mi_fast.models.ofa.network.architecture import Architecture, Settings
-from mi_fast.models.ofa.tokens.row_texts import row_texts
 from mi_fast.models.ofa.tokens.vocabulary import Vocabulary
 from mi_fast.models.ofa.tokens.vqgan import VQGAN
+from mi_fast.models.ofa.training.new_vocabulary import train_vocabulary
+from mi_fast.models.ofa.training.studying import OfaStudyModels
 from mi_fast.models.ofa.training.trainee import OFATrainee
+from mi_fast.models.study_models import StudyModels
 from mi_fast.models.trainee import Placement, Start, Trainable
-from mi_fast.models.training_keys import SCRATCH_ONLY, TraineeKeys
+from mi_fast.models.training_keys import FAMILY_KEYS, SCRATCH_ONLY, TraineeKeys
 from mi_fast.runtime.errors import UserError
 from mi_fast.runtime.tensor_files import read_tensors
 
-_DEFAULT_BPE_SIZE = 8000
-_BPE_ROWS = 50_000
-
 
 class TrainableOFA(Trainable):
+    acts_on = FAMILY_KEYS - {"box_convention", "processor", "freeze_vision", "feature_cache_gb"}
+
     def start(self, keys: TraineeKeys, checkpoint: Path | None) -> Start:
         if checkpoint:
             bundle = _read_checkpoint(checkpoint)
@@ -39,6 +39,9 @@ class TrainableOFA(Trainable):
 
     def source_fingerprint(self, name: str | Path | None) -> str | None:
         return source_fingerprint(name)
+
+    def for_studies(self) -> StudyModels:
+        return OfaStudyModels()
 
 
 def _read_checkpoint(checkpoint: Path) -> Bundle:
@@ -80,12 +83,3 @@ def _new_trainee(keys: TraineeKeys, size: Architecture, rows: TrainingRows, plac
     settings = Settings(size, image_size=side, bin_span=keys.bin_span or side, bins=bins, codes=codes)
     bundle = replace(scratch_bundle(settings, vocabulary, keys.seed), vqgan=vqgan)
     return _trainee(keys, bundle, rows, placement, is_new=True)
-
-
-def train_vocabulary(keys: TraineeKeys, rows: TrainingRows, codes: int, bins: int) -> Vocabulary:
-    return Vocabulary.train(_texts(rows), keys.bpe_size or _DEFAULT_BPE_SIZE, codes, bins)
-
-
-def _texts(rows: TrainingRows) -> Iterator[str]:
-    for number, index in enumerate(rows.sample(_BPE_ROWS)):
-        yield from row_texts(rows.dataset[index], number)
