@@ -74,13 +74,14 @@ def check(
     data: Annotated[Path, typer.Argument(help="A file of rows, or a folder of them.")],
     image_root: options.ImageRoot = None,
     instructions: options.Instructions = None,
-    model: Annotated[str | None, Option(help="Use this model's tokenizer and templates.")] = None,
+    model: Annotated[str | None, Option(help="Use this model's tokenizer, limits and templates.")] = None,
     no_targets: Annotated[bool, Option("--no-targets", help="The rows are for predict, and need no target.")] = False,
     lists_all: Annotated[bool, Option("--all", help="List every fault, not each kind once.")] = False,
 ) -> None:
-    """Find every bad row and image, and describe the data."""
+    """Find every bad row and image, and describe each task with what blind guessing scores on it."""
     from mi_fast.benchmark.built_ins import BUILT_INS
     from mi_fast.data.check import check_data
+    from mi_fast.data.row_settings import RowSettings
     from mi_fast.data.splits import find_splits
     from mi_fast.models.ofa.tokens.row_rules import row_rules
 
@@ -90,8 +91,7 @@ def check(
         splits,
         built_ins=BUILT_INS,
         rules=row_rules(model),
-        instructions=instructions,
-        image_root=image_root,
+        settings=RowSettings(image_root=image_root, instructions=instructions),
         needs_target=not no_targets,
         lists_all=lists_all,
     )

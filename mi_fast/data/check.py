@@ -11,6 +11,7 @@ from mi_fast.data.dataset import Dataset, open_dataset
 from mi_fast.data.formats import Report
 from mi_fast.data.model_rules import ModelRules, RowEncoder
 from mi_fast.data.picture_survey import PictureSurvey
+from mi_fast.data.row_settings import RowSettings
 from mi_fast.data.rows import MAX_INSTRUCTIONS
 from mi_fast.data.task_statistics import TaskStatistics
 from mi_fast.data.usable import NO_PICTURE, encode_fully
@@ -36,10 +37,10 @@ def _check_can_be_answered(row: Row, split: str, encoder: RowEncoder, size: Size
         raise UserError("there is no metric for an image as the answer, so it cannot be validated or evaluated")
 
 
-def _parsed_rows(dataset: Dataset, indices: range, report: Report) -> Iterator[Row]:
+def _parsed_rows(dataset: Dataset, indices: range, report: Report) -> Iterator[tuple[int, Row]]:
     for index in indices:
         try:
-            yield dataset[index]
+            yield index, dataset[index]
         except UserError as error:
             report(error)
 
@@ -49,23 +50,24 @@ def _check_rows(
 ) -> dict[str, TaskStatistics]:
     statistics: dict[str, TaskStatistics] = defaultdict(TaskStatistics)
 
-    def check(row: Row) -> None:
+    def check(index: int, row: Row) -> None:
         with located(row.place):
             size = pictures.size(row.image) if row.image else NO_PICTURE
             if split not in TRAINING_SPLITS:
                 _check_can_be_answered(row, split, encoder, size)
         cuts_before = encoder.cuts.total()
         prompt_tokens, target_tokens = encode_fully(row, encoder, size)
-        statistics[row.task].add(row, prompt_tokens, target_tokens, was_cut=encoder.cuts.total() > cuts_before)
+        was_cut = encoder.cuts.total() > cuts_before
+        statistics[row.task].add(index, row, prompt_tokens, target_tokens, was_cut=was_cut)
 
     with progress("Checking rows", len(dataset)) as advance:
         for first in range(0, len(dataset), _ROWS_AT_ONCE):
             indices = range(first, min(first + _ROWS_AT_ONCE, len(dataset)))
-            rows = list(_parsed_rows(dataset, indices, report))
-            pictures.add(row.image for row in rows if row.image)
-            for row in rows:
+            rows = dict(_parsed_rows(dataset, indices, report))
+            pictures.add(row.image for row in rows.values() if row.image)
+            for index, row in rows.items():
                 try:
-                    check(row)
+                    check(index, row)
                 except UserError as error:
                     report(error)
             advance(len(indices))
@@ -92,12 +94,12 @@ def _show_fault(message: str) -> None:
         show(message)
 
 
-def _show_tasks(statistics: Mapping[str, Mapping[str, TaskStatistics]]) -> None:
+def _show_tasks(statistics: Mapping[str, Mapping[str, TaskStatistics]], datasets: Mapping[str, Dataset]) -> None:
     for split, tasks in statistics.items():
         for task, found in tasks.items():
             name = readable(f"{split} / {task}" if split else task)
             _show_wrapped(f"{name}: {found.summary()}")
-            for line in found.details():
+            for line in found.details(datasets[split]):
                 _show_wrapped(line, indent="  ")
 
 
@@ -127,8 +129,7 @@ def check_data(
     *,
     built_ins: BuiltIns,
     rules: ModelRules,
-    instructions: Path | None = None,
-    image_root: Path | None = None,
+    settings: RowSettings,
     needs_target: bool = True,
     lists_all: bool = False,
 ) -> None:
@@ -145,8 +146,7 @@ def check_data(
             data,
             files,
             built_ins=built_ins,
-            instructions=instructions,
-            image_root=image_root,
+            settings=settings,
             saved=rules.instructions,
             task_names=rules.task_names,
             needs_target=needs_target,
@@ -159,9 +159,9 @@ def check_data(
         encoder = rules.make_encoder(datasets.values(), pictures)
         statistics = {split: _check_rows(rows, split, encoder, pictures, report) for split, rows in datasets.items()}
 
-    _show_tasks(statistics)
+    _show_tasks(statistics, datasets)
     if not rules.has_exact_lengths and any(statistics.values()):
-        _show_wrapped("Lengths are estimates; --model gives exact ones.")
+        _show_wrapped("Lengths are estimates; --model gives exact ones if it has a tokenizer.")
     _show_damaged(sorted(pictures.damaged), lists_all)
     if faults.total:
         summaries = [] if lists_all else list(faults.summaries())

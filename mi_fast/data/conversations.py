@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 from mi_fast.data.literals import parse_literal
 from mi_fast.data.turns import Turn, first_present, read_turns
 from mi_fast.runtime.errors import UserError, brief, located
-from mi_fast.schema.rows import Record
+from mi_fast.schema.rows import Record, Row
 
 CONVERSATION_KEYS = ("conversations", "messages")
 MAX_CONTEXT_CHARS = 64 << 20  # Over all of a conversation's records, each of which repeats the turns before it.
 
 _PICTURE_KEYS = ("image", "images")
 _OTHER_MEDIA = ("video", "videos", "audio", "audios")
-_REPLACED_KEYS = (*CONVERSATION_KEYS, *_PICTURE_KEYS, *_OTHER_MEDIA, "system", "context", "question", "references")
+_REPLACED_KEYS = (*CONVERSATION_KEYS, *_PICTURE_KEYS, *_OTHER_MEDIA, "system", "references")
 _MARKER = "<image>"
 _MARKER_AND_BREAK = re.compile(rf"{_MARKER}[ \n]?")
 _STARTS_AS_TURNS = re.compile(r"\s*\[\s*\{")
@@ -118,16 +118,25 @@ def _check_size(turns: Sequence[Turn]) -> None:
 
 def _worded(system: str, exchange: _Exchange) -> Record:
     """What people wrote goes into fields, where it stays text. So a prompt that is cut also keeps its question."""
-    texts = {"question": exchange.question}
-    instruction = "<QUESTION>"
+    texts = {"user_turn": exchange.question}
+    instruction = "<USER_TURN>"
     if exchange.context:
-        texts["context"] = exchange.context
-        instruction = f"<CONTEXT>\nUser: {instruction}"
+        texts["earlier_turns"] = exchange.context
+        instruction = f"<EARLIER_TURNS>\nUser: {instruction}"
     if system:
-        texts["system"] = system
-        instruction = f"<SYSTEM>\n\n{instruction}"
+        texts["system_turn"] = system
+        instruction = f"<SYSTEM_TURN>\n\n{instruction}"
     # As parts, even a text that looks like a box is text.
     return {"instruction": instruction} | {key: {"parts": [text]} for key, text in texts.items()}
+
+
+def opening_of(row: Row) -> str | None:
+    """A text that all rows of one conversation share, to hold them out together. None for any other row."""
+    if "user_turn" not in row.fields:
+        return None
+    earlier = row.fields.get("earlier_turns")
+    turns = f"{earlier.text if earlier else ''}\nUser: {row.fields['user_turn'].text}".strip()
+    return turns.partition("\nAssistant:")[0].strip()
 
 
 def _all_turns(record: Mapping[str, Any]) -> list[Turn]:

@@ -95,3 +95,15 @@ def test_few_threads_ever_hold_a_large_picture(tmp_path, monkeypatch):
         survey.add(keys)
         assert {survey.size(key) for key in keys} == {(8000, 6000)}
     assert 1 <= len(threads) <= 2
+
+
+def test_check_says_what_blind_guessing_scores(tmp_path, capsys):
+    rows = [
+        {"instruction": "<OPTION>", "options": ["no", "maybe"], "target": target} for target in ["no"] * 3 + ["maybe"]
+    ]
+    status, out, _ = run_cli(capsys, "check", write_jsonl(tmp_path / "rows.jsonl", rows))
+    assert status == 0
+    assert (
+        "blind accuracy: chance 50.0, commonest answer 75.0, commonest position 75.0, last option 25.0, "
+        "longest option 25.0, shortest option 75.0"
+    ) in " ".join(out.split())
