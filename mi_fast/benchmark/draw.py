@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import islice
+from pathlib import Path
 from random import Random
 from typing import Generic, TypeVar
 
 from mi_fast.benchmark.entries import Entry, Mark
 from mi_fast.benchmark.fields import EMPTY_BOX, text_options
-from mi_fast.benchmark.raw import RawFolder
 from mi_fast.benchmark.sampling import random_order
 from mi_fast.schema.geometry import Box, Size, clip
 from mi_fast.schema.rows import Dropped, Record
@@ -27,25 +27,25 @@ class Draw(Generic[T]):
     reads one further, or in another order, changes every later row of its task.
     """
 
-    __slots__ = ("_all_entries", "_entry", "_raw", "data", "index", "rng")
+    __slots__ = ("_all_entries", "_entry", "_root", "data", "index", "rng")
 
-    def __init__(self, entry: Entry[T], index: int, *, all_entries: Sequence[Entry[T]], raw: RawFolder, rng: Random):
+    def __init__(self, entry: Entry[T], index: int, *, all_entries: Sequence[Entry[T]], root: Path, rng: Random):
         self.data = entry.data
         self.index = index
         self.rng = rng
         self._entry = entry
         self._all_entries = all_entries
-        self._raw = raw
+        self._root = root
 
     @property
     def size(self) -> Size:
-        """The photo's width and height, from its header where the dataset does not state them."""
+        """The photo's width and height, from its header unless the reader has set them."""
         photo = self._entry.photo
         if photo.size is None:
             from PIL import Image
 
             try:
-                with Image.open(self._raw.root / photo.path) as image:
+                with Image.open(self._root / photo.path) as image:
                     photo.size = image.size
             except (OSError, ValueError, Image.DecompressionBombError):
                 raise Dropped("the photo cannot be read") from None

@@ -19,6 +19,7 @@ SAME_BOX_IOU = 0.9
 GIVES_AWAY = "the prompt gives away the answer"
 EMPTY_BOX = "the box is empty or outside the photo"
 NO_ANSWER = "it has no answer"
+NO_WRONG_OPTION = "no wrong option exists"
 TIED_VOTES = "the votes are tied"
 
 _EMPTY_CONTEXT = "(none)"
@@ -52,13 +53,13 @@ def text_key(text: str) -> str:
     return _NOT_ALPHANUMERIC.sub("", key)
 
 
-def _plain_words(text: str) -> str:
+def plain_words(text: str) -> str:
     return _NOT_ALPHANUMERIC.sub(" ", text.casefold()).strip()
 
 
 def contains_phrase(text: str, phrase: str) -> bool:
     """As whole words, whatever their case and punctuation."""
-    return f" {_plain_words(phrase)} " in f" {_plain_words(text)} "
+    return f" {plain_words(phrase)} " in f" {plain_words(text)} "
 
 
 def states_verdict(text: str) -> bool:
@@ -78,6 +79,10 @@ def text_options(target: str, wrong: Iterable[str], most: int | None = None) -> 
     return _choice(list(option_by_key.values()))
 
 
+def lies_on(box: Box, others: Iterable[Box]) -> bool:
+    return any(iou(box, other) >= SAME_PLACE_IOU for other in others)
+
+
 def box_options(target: Box, wrong: Iterable[Box], most: int | None = None, same_iou: float = SAME_PLACE_IOU) -> Record:
     """The target, and up to `most` of the wrong boxes that lie neither on it nor on each other."""
     options = [target]
@@ -93,7 +98,7 @@ def box_options(target: Box, wrong: Iterable[Box], most: int | None = None, same
 def _choice(options: list[Any]) -> Record:
     """The first option is the right one. Their order is changed later."""
     if len(options) < 2:
-        raise Dropped("no wrong option exists")
+        raise Dropped(NO_WRONG_OPTION)
     return {"options": options, "target": options[0]}
 
 
@@ -138,11 +143,26 @@ def whereabouts(mentions: Mapping[str, Box]) -> dict[str, list[str | Box]] | str
     return {"parts": parts}
 
 
-def answer_fields(target: str, answers: Iterable[str]) -> Record:
-    """The target, with every distinct answer as a reference where there are several."""
-    target = tidy(target)
-    others = [tidy(answer) for answer in answers if answer.strip()]
-    references = list(dict.fromkeys([target, *others]))
+def _one_of(answers: list[Any]) -> Record:
+    """The first is the target."""
+    references = list(dict.fromkeys(answers))
     if len(references) == 1:
-        return {"target": target}
-    return {"target": target, "references": references}
+        return {"target": answers[0]}
+    return {"target": answers[0], "references": references}
+
+
+def text_answers(target: str, also_right: Iterable[str]) -> Record:
+    """The target, with every distinct right answer as a reference where there are several."""
+    return _one_of([tidy(target), *(tidy(answer) for answer in also_right if answer.strip())])
+
+
+def box_answers(target: Box, also_right: Iterable[Box]) -> Record:
+    return _one_of([target, *also_right])
+
+
+def voted_answer(target: str, votes: Iterable[str]) -> Record:
+    """As in the paper, the commonest answer alone is right. The votes are kept for the dataset's own soft accuracy."""
+    cast = [" ".join(vote.split()) for vote in votes]
+    if len(cast) < 2:
+        return {"target": tidy(target)}
+    return {"target": tidy(target), "scoring": {"votes": cast}}

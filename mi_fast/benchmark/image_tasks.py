@@ -13,7 +13,7 @@ from mi_fast.benchmark.fields import ignores_exif
 from mi_fast.benchmark.identity import PhotoIndex
 from mi_fast.benchmark.raw import RawFolder
 from mi_fast.benchmark.registry import TASKS
-from mi_fast.benchmark.results import HELD_OUT_PHOTO, MISSING_PHOTO, TaskResult
+from mi_fast.benchmark.results import HELD_OUT_PHOTO, INSTRUCTION_SET, MISSING_PHOTO, TaskResult
 from mi_fast.benchmark.sampling import sample
 from mi_fast.benchmark.settings import Settings
 from mi_fast.benchmark.task_files import record_writer
@@ -72,6 +72,16 @@ def _training_split(entry: Entry[Any], index: PhotoIndex, settings: Settings) ->
     return "valid" if held_back or entry.validation_only else "train"
 
 
+def derive_fields(
+    name: str, entry: Entry[Any], index: int, *, all_entries: Sequence[Entry[Any]], root: Path, rng: Random
+) -> Record:
+    """All of a record but its task, id and picture. Raises Dropped. Photos' paths start at `root`."""
+    fields = DERIVATIONS[name].derive(Draw(entry, index, all_entries=all_entries, root=root, rng=rng))
+    if "options" in fields:
+        rng.shuffle(fields["options"])
+    return fields
+
+
 def write_image_task(
     name: str,
     entries: Sequence[Entry[Any]],
@@ -83,16 +93,14 @@ def write_image_task(
 ) -> TaskResult:
     derivation = DERIVATIONS[name]
     is_training = TASKS[name].split == "train"
-    result = TaskResult()
+    result = TaskResult(instruction_set=INSTRUCTION_SET)
     candidates = _usable_candidates(entries, derivation.rows_in, avoid=index if is_training else None, result=result)
     rng = Random(f"{settings.seed}/{name}")
 
     def make(number: int) -> tuple[str, Record]:
         """A candidate's split and record."""
         entry, item = candidates.locate(number)
-        fields = derivation.derive(Draw(entry, item, all_entries=candidates.entries, raw=raw, rng=rng))
-        if "options" in fields:
-            rng.shuffle(fields["options"])
+        fields = derive_fields(name, entry, item, all_entries=candidates.entries, root=raw.root, rng=rng)
         split = _training_split(entry, index, settings) if is_training else "test"
         image = f"{destination.raw_from[split]}/{entry.photo.path}"
         record = {"task": name, "id": f"{entry.id}-{item}", "image": image}

@@ -44,5 +44,14 @@ def read_manifest(folder: Path) -> Manifest | None:
     return read_document(path, Manifest)
 
 
+def built_tasks(folder: Path) -> dict[str, TaskResult]:
+    """What a build wrote into this folder. Users' own folders have nothing, whatever their manifest.json holds."""
+    path = folder / MANIFEST
+    if not path.is_file() or _GENERATOR.encode() not in path.read_bytes():
+        return {}
+    manifest = read_manifest(folder)
+    return manifest.tasks if manifest else {}
+
+
 def write_manifest(folder: Path, manifest: Manifest) -> None:
     write_json(folder / MANIFEST, msgspec.to_builtins(manifest, order="deterministic"))

@@ -9,7 +9,7 @@ from msgspec import Struct
 from mi_fast.benchmark.fields import NO_ANSWER
 from mi_fast.benchmark.parsing import read_document, read_lines
 from mi_fast.benchmark.registry import is_text_task
-from mi_fast.benchmark.results import TaskResult
+from mi_fast.benchmark.results import INSTRUCTION_SET, TaskResult
 from mi_fast.benchmark.sampling import sample
 from mi_fast.benchmark.settings import Settings
 from mi_fast.benchmark.task_files import record_writer
@@ -94,7 +94,7 @@ def write_text_task(task: TextTask, settings: Settings, staging: Path) -> TaskRe
             "references": references,
         }
 
-    result = TaskResult(candidates=len(instances))
+    result = TaskResult(candidates=len(instances), instruction_set=INSTRUCTION_SET)
     rng = Random(f"{settings.seed}/{task.name}")
     with record_writer(staging, task.name, result) as write:
         for record in sample(make, count=len(instances), cap=cap, rng=rng, result=result):

@@ -8,6 +8,7 @@ from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 
+from mi_fast.benchmark.instruction_sets import first_instructions
 from mi_fast.benchmark.manifest import Manifest, read_manifest, write_manifest
 from mi_fast.benchmark.registry import TASKS
 from mi_fast.benchmark.results import BuildReport, TaskResult
@@ -92,7 +93,7 @@ class OutputFolder:
                     raise UserError(f"{path}: is in the way, and no build wrote it; move it or choose another folder")
 
     def _check_replaceable(self, report: BuildReport, guard: Guard) -> None:
-        """An earlier file must be as it was written, and other rows take its place only with `overwrite`."""
+        """An earlier file must be as it was written, and other rows or wording take its place only with `overwrite`."""
         for name, new in report.tasks.items():
             earlier = self._earlier.tasks.get(name, TaskResult())
             for split, checksum in earlier.sha256.items():
@@ -100,6 +101,8 @@ class OutputFolder:
                 is_there = guard.holds_result(path, partial(has_checksum, checksum=checksum))
                 if is_there and new.sha256.get(split) != checksum:
                     guard.check_may_differ(self.path, f"the rows of {name}")
+                if is_there and new.instruction_set != earlier.instruction_set and name in first_instructions():
+                    guard.check_may_differ(self.path, f"the instructions of {name}")
 
     def _move_in(self, split: str, name: str) -> None:
         with atomic(task_file(self.path, split, name)) as moved:

@@ -38,7 +38,7 @@ GROUPS = (
     Group("commonsense_reasoning", "Commonsense Reasoning", cluster=None),
 )
 
-_INSTRUCTIONS = Path(__file__).with_name("instructions")
+INSTRUCTIONS_FOLDER = Path(__file__).with_name("instructions")
 _DEFAULT_MAX_TOKENS = {"text": 32, "box": 8, "boxes": 256}
 _TEXT_TASK = re.compile(r"task(\d+)_[^/\\]+")
 _PAPER_TEXT_TASKS = frozenset(
@@ -78,7 +78,7 @@ def _spec(name: str, written: dict[str, Any], group: Group) -> TaskSpec:
 def _read_tasks() -> dict[str, TaskSpec]:
     tasks = {}
     for group in GROUPS:
-        document, _ = read_yaml(_INSTRUCTIONS / f"{group.name}.yaml")
+        document, _ = read_yaml(INSTRUCTIONS_FOLDER / f"{group.name}.yaml")
         for name, written in document.items():
             tasks[name] = _spec(name, written, group)
     return tasks

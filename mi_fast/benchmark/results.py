@@ -7,6 +7,9 @@ from pathlib import Path
 HELD_OUT_PHOTO = "a held-out task uses the photo"
 MISSING_PHOTO = "the photo is missing"
 
+FIRST_INSTRUCTION_SET = 1
+INSTRUCTION_SET = 2  # Today's. Rewording a built-in task takes a new one; see `instruction_sets.py`.
+
 
 @dataclass
 class TaskResult:
@@ -15,6 +18,7 @@ class TaskResult:
     candidates: int = 0
     dropped: dict[str, int] = field(default_factory=dict)  # By reason.
     missing_photo: str | None = None  # The first that was looked for in vain.
+    instruction_set: int = FIRST_INSTRUCTION_SET  # Manifests of the first release name none.
 
     def drop(self, reason: str, count: int = 1) -> None:
         self.dropped[reason] = self.dropped.get(reason, 0) + count

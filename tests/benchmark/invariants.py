@@ -22,7 +22,7 @@ def boxes_in(value):
 
 def check_fields(row):
     slots = set(Template.parse(TASKS[row["task"]].instructions[0]).slots)
-    assert set(row) - {"task", "id", "image", "target", "references", "orientation"} == slots, row
+    assert set(row) - {"task", "id", "image", "target", "references", "orientation", "scoring"} == slots, row
     assert isinstance(row["target"], str) == (TASKS[row["task"]].output == "text"), row
     if "options" in row:
         keys = [re.sub(r"\W", "", each.lower()) if isinstance(each, str) else tuple(each) for each in row["options"]]

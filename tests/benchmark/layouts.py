@@ -228,7 +228,8 @@ def _write_the_rest(root):
         "hateful_memes/test_unseen.jsonl",
         jsonl({"id": "01", "img": "img/01.png", "text": "me on monday", "label": 0}),
     )
-    dialogue = {"image_id": 4, "dialog": [{"question": 1, "answer": 0}, {"question": 0, "answer": 1}]}
+    turns = [{"question": 1, "answer": 0, "answer_options": [1, 0]}, {"question": 0, "answer": 1}]
+    dialogue = {"image_id": 4, "dialog": turns}
     data = {"questions": ["how many", "any people"], "answers": ["yes", "two"], "dialogs": [dialogue]}
     write(root, "visdial/visdial_1.0_val.json", {"data": data})
     write(root, "MEDIC/MEDIC_test.tsv", "image_id\timage_path\tdisaster_types\nx\tdata/x.jpg\tnot_disaster\n")

@@ -6,6 +6,7 @@ import pytest
 
 from mi_fast.benchmark.build import build
 from mi_fast.benchmark.registry import TASKS
+from mi_fast.runtime.errors import UserError
 from tests.benchmark import layouts
 from tests.benchmark.invariants import check_row
 
@@ -52,8 +53,8 @@ EXACTLY = {
         row("Nobody", question="Who?"),
     ],
     "compositional_VQA": [row("yes", question="Is it tall?")],
-    "outside_knowledge_VQA": [row("fish", question="What do they eat?", references=["fish", "mice"])],
-    "text_vqa": [row("acme", question="what brand?", references=["acme", "acme co"])],
+    "outside_knowledge_VQA": [row("fish", question="What do they eat?", scoring={"votes": ["mice", "fish", "fish"]})],
+    "text_vqa": [row("acme", question="what brand?", scoring={"votes": ["acme co", "acme", "acme"]})],
     "grounded_VQA": [row([0, 0, 10, 10], [19, 0, 30, 10], [39, 0, 50, 10], [59, 0, 70, 10], question="Which is red?")],
     **{f"VQA_{kind}": [row(right, wrong, question=text)] for kind, (text, right, wrong) in layouts.TDIUC.items()},
     "image_quality": [row("blur", *FLAWS)],
@@ -90,7 +91,7 @@ EXACTLY = {
     ],
     "visual_text_extraction": [row("me on monday")],
     "visual_dialog": [
-        row("yes", question="any people?", context="(none)"),
+        row("yes", question="any people?", context="(none)", scoring={"candidates": ["two", "yes"]}),
         row("two", question="how many?", context="Q: any people? A: yes"),
     ],
     "medic_disaster_types": [row("not disaster", *DISASTERS)],
@@ -110,7 +111,7 @@ EXACTLY = {
     ],
     "visual_nli": [row("not sure", "yes", "no", text="He naps.")],
     "visual_spatial_reasoning": [row("no", "yes", text="A is on B.")],
-    "natural_language_visual_reasoning": [row("no", "yes", text="There is a circle.")],
+    "natural_language_visual_reasoning": [row("no", "yes", text="There is a circle.", scoring={"group": "3"})],
     "select_overlap_least_region": [row(WALL, TREE, region=SKY)],
 }
 
@@ -240,8 +241,8 @@ def test_regions_that_tie_in_overlap_never_compete(tmp_path):
 def test_an_object_inside_a_region_is_not_missing_from_it(tmp_path):
     people = [("person", [25 * place, 0, 20, 60], 0) for place in range(3)]
     layouts.write_objects(tmp_path, *people, ("tie", [0, 10, 100, 5], 0))
-    outputs = build_for_each_seed(tmp_path, tmp_path, ["missing_object_selection"])
-    assert {each["target"] for each in rows_of(outputs, "missing_object_selection")} == {"None"}
+    with pytest.raises(UserError, match="allow only one of the answers"):
+        build(tmp_path, tmp_path / "out", tasks=["missing_object_selection"])
 
 
 def test_wrong_answers_suit_the_question(tmp_path):

@@ -94,7 +94,7 @@ def test_region_is_the_answer_of_a_region_task_in_both_formats(box):
         (
             "text_vqa",
             {"question": "what?", "target_txt": "b", "meta_data": {"answers": ["a", "b", "b"]}},
-            {"question": "what?", "target": "b", "references": ["b", "a"]},
+            {"question": "what?", "target": "b", "scoring": {"votes": ["a", "b", "b"]}},
         ),
         (
             "wikihow_next_step",

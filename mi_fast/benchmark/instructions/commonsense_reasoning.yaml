@@ -6,41 +6,41 @@ commonsense_VQA:
   other_metrics: [accuracy]
   max_tokens: 96
   instructions:
-    - "Who and what is where: <CONTEXT>\n<QUESTION> Pick the most plausible answer.\n\n<OPTION>"
-    - "Use common sense about this scene to answer: <QUESTION>\nThe names stand for these regions: <CONTEXT>\n\n<OPTION>"
-    - "Locations: <CONTEXT>\nQuestion: <QUESTION>\nLikeliest explanation:\n\n<OPTION>"
-    - "Someone watching this film still asks \"<QUESTION>\" Which reply makes most sense? For reference: <CONTEXT>\n\n<OPTION>"
-    - "The answer is not shown outright, so infer it from the situation. First find those mentioned: <CONTEXT>\nThen select the best response to this: <QUESTION>\n\n<OPTION>"
+    - "I walked in halfway through this movie and I'm lost. <QUESTION> A sensible guess will do. (Names, in case they help: <CONTEXT>)\n\n<OPTION>"
+    - "<QUESTION>\n[<CONTEXT>]\n\n<OPTION>"
+    - "People can usually tell what has happened, what will happen and what others are thinking from a single glance. Try it yourself, with the cast placed like so (<CONTEXT>). <QUESTION>\n\n<OPTION>"
+    - "# Cast\n<CONTEXT>\n\n# To infer\n<QUESTION>\n\n# Possibilities\n\n<OPTION>"
+    - "Given these whereabouts - <CONTEXT> - only one response to '<QUESTION>' would strike most viewers as plausible, and that's the one we need.\n\n<OPTION>"
 
 visual_nli:
   title: Visual Entailment
   source: SNLI-VE
   split: test
   instructions:
-    - "Does it follow from the photo that \"<TEXT>\"?\n\n<OPTION>"
-    - "Take the picture as given, and judge whether this statement holds: <TEXT>\n\n<OPTION>"
-    - "Hypothesis: <TEXT>\nIs it borne out by the image?\n\n<OPTION>"
-    - "Someone claims \"<TEXT>\" Going only by this photo, are they right?\n\n<OPTION>"
-    - "Answer yes if the image confirms the sentence, no if it contradicts it, and not sure if it leaves it open.\n<TEXT>\n\n<OPTION>"
+    - "1. Treat what you see as fact.\n2. Read this: <TEXT>\n3. Certainly true means yes, certainly false means no, and anything else means not sure.\n\n<OPTION>"
+    - "I wrote down '<TEXT>' from memory. Now that we have the photograph back, was I right, was I wrong, or is there no telling?\n\n<OPTION>"
+    - "<TEXT> Yes, no, or impossible to say?\n\n<OPTION>"
+    - "Evidence can prove a claim (yes), disprove it (no) or leave it open (not sure), and here the claim is '<TEXT>' while the only evidence is visual.\n\n<OPTION>"
+    - "entailed (yes) / contradicted (no) / neutral (not sure) -> <TEXT>\n\n<OPTION>"
 
 visual_spatial_reasoning:
   title: Visual Spatial Reasoning
   source: VSR
   split: test
   instructions:
-    - "Are things placed as \"<TEXT>\" says?\n\n<OPTION>"
-    - "Check the positions of the objects in the photo, and judge whether this is true: <TEXT>\n\n<OPTION>"
-    - "Spatial statement: <TEXT>\nDoes the image agree with it?\n\n<OPTION>"
-    - "Someone describes the layout with \"<TEXT>\" Are they right?\n\n<OPTION>"
-    - "The sentence below tells where one thing is relative to another. Decide whether that is so in the picture.\n<TEXT>\n\n<OPTION>"
+    - "<TEXT> Really?\n\n<OPTION>"
+    - "Left, right, above, behind, touching, facing: such words are easily mixed up. Please confirm that none was in '<TEXT>'\n\n<OPTION>"
+    - "spatial claim = <TEXT>\naccurate =\n\n<OPTION>"
+    - "My notes on who or what was where read as follows. <TEXT> I need a yes if I can trust them and a no if I can't.\n\n<OPTION>"
+    - "Provided that things really stand this way - <TEXT> - say yes; otherwise say no.\n\n<OPTION>"
 
 natural_language_visual_reasoning:
   title: Natural Language for Visual Reasoning
   source: NLVR
   split: test
   instructions:
-    - "Is \"<TEXT>\" true of these shapes?\n\n<OPTION>"
-    - "Examine the shapes in the three boxes, and judge whether this holds: <TEXT>\n\n<OPTION>"
-    - "Statement: <TEXT>\nDoes the diagram agree with it?\n\n<OPTION>"
-    - "Someone looks at this arrangement of shapes and says \"<TEXT>\" Are they right?\n\n<OPTION>"
-    - "The sentence below is about the number, color or position of the pictured shapes. Decide whether it is correct.\n<TEXT>\n\n<OPTION>"
+    - "Three panels, each with a few colored shapes. One sentence, which has to be exactly right to earn a yes. Here it comes. <TEXT>\n\n<OPTION>"
+    - "true or not? <TEXT>\n\n<OPTION>"
+    - "My puzzle book insists that '<TEXT>' but I keep losing count. Can you tell me if the book is correct?\n\n<OPTION>"
+    - "<TEXT>\n^ yes when the drawing makes this true, no when it doesn't\n\n<OPTION>"
+    - "Logic exercise 1. Evaluate the proposition (<TEXT>) over the figure provided, paying attention to quantities, colors and positions.\n\n<OPTION>"

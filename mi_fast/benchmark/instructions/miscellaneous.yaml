@@ -13,9 +13,9 @@ multimodal_factual_checking:
   title: Multimodal Factual Checking
   source: MOCHEG
   instructions:
-    - "Evidence: <CONTEXT>\nClaim: <TEXT>\nDo the evidence and the picture bear the claim out?\n\n<OPTION>"
+    - "Evidence: <CONTEXT>\nClaim: <TEXT>\nGoing by the evidence and the picture, is the claim true, is it false, or can one not be sure?\n\n<OPTION>"
     - "Is the statement \"<TEXT>\" true? Judge from the image and from these notes:\n<CONTEXT>\n\n<OPTION>"
-    - "<CONTEXT>\nWeigh the passage above together with the photo, and say whether they confirm this: <TEXT>\n\n<OPTION>"
+    - "<CONTEXT>\nWeigh the passage above together with the photo, and say whether they confirm this, refute it or leave it open: <TEXT>\n\n<OPTION>"
     - "You are a fact-checker looking into \"<TEXT>\". Besides the image, you have gathered this:\n<CONTEXT>\nDoes the claim hold?\n\n<OPTION>"
     - "Answer yes if the picture and the sources support the assertion, no if they refute it, and not sure otherwise.\nAssertion: <TEXT>\nSources: <CONTEXT>\n\n<OPTION>"
 
@@ -45,11 +45,11 @@ visual_text_extraction:
   split: test
   max_tokens: 128
   instructions:
-    - "Transcribe the words written on this picture."
-    - "What does the text on the image say?"
-    - "An image with writing on it is attached.\nIts wording, in full:"
-    - "Someone who cannot see this picture wants its text read out. Give it word for word."
-    - "Leave the scene aside and copy out only the lettering laid over it, from start to finish."
+    - "OCR, verbatim."
+    - "I'd like to quote this meme in an email but can't copy and paste from it. Could you type it up for me?"
+    - "Do not explain, translate or comment. All that's wanted is every printed word, top to bottom."
+    - "Memes pair a photograph with a caption. This one's caption goes"
+    - "1) Find the overlaid text.\n2) Reproduce it exactly."
 
 visual_dialog:
   title: Visual Dialogue
@@ -57,19 +57,19 @@ visual_dialog:
   split: test
   max_tokens: 48
   instructions:
-    - "Conversation about the photo so far:\n<CONTEXT>\nNew question: <QUESTION>\nReply:"
-    - "Answer \"<QUESTION>\" from the picture. It continues this exchange:\n<CONTEXT>"
-    - "You can see the image and your partner cannot. Your earlier turns were:\n<CONTEXT>\nNow they ask: <QUESTION> What do you say?"
-    - "<QUESTION> Respond briefly, using the photo and the chat history below.\n<CONTEXT>"
-    - "Previous turns:\n<CONTEXT>\nCarry on this dialogue about the image by replying to its latest question, which is: <QUESTION>"
+    - "<CONTEXT>\nQ: <QUESTION> A:"
+    - "We're playing a guessing game, and I'm the one who isn't allowed to peek. <QUESTION> Don't forget what we've covered already, namely\n<CONTEXT>"
+    - "## Log\n<CONTEXT>\n## Unanswered\n<QUESTION>\n## Your short message"
+    - "A follow-up such as '<QUESTION>' may lean on whatever was said before (<CONTEXT>), so bear that in mind, look, and keep your response casual and brief."
+    - "<QUESTION>\n\np.s. earlier messages, if any, were\n<CONTEXT>"
 
 medic_disaster_types:
   title: Disaster Type Classification
   source: MEDIC
   split: test
   instructions:
-    - "What type of disaster, if any, does this photo show?\n\n<OPTION>"
-    - "Sort the picture into one of these disaster categories, or mark it as showing none.\n\n<OPTION>"
-    - "Emergency image triage.\nDisaster pictured, if there is one:\n\n<OPTION>"
-    - "A relief team has received this image. Which label tells them what has happened, if anything has?\n\n<OPTION>"
-    - "Look for signs of a catastrophe in the scene, and select the entry that matches what you find.\n\n<OPTION>"
+    - "Thousands of social media posts arrive during a crisis, many of them unrelated to it, and each has to be filed under exactly one heading. File this one.\n\n<OPTION>"
+    - "hazard type (may be none)\n\n<OPTION>"
+    - "Oh no, has something terrible happened here? Or am I worrying over nothing? Please tell me what I'm looking at.\n\n<OPTION>"
+    - "If nothing is amiss, go with not disaster; failing that, name nature's culprit, or settle for other disaster when no name applies.\n\n<OPTION>"
+    - "INCIDENT FORM\nSection 2, nature of event, where applicable (tick one)\n\n<OPTION>"

@@ -62,4 +62,4 @@ region_area:
     - "Compute the area of <REGION> in square pixels, for an image of width <WIDTH> and height <HEIGHT>."
     - "Image width: <WIDTH>\nImage height: <HEIGHT>\nBox: <REGION>\nIts area in pixels:"
     - "If you cropped <REGION> from this photo, which is <WIDTH> pixels across and <HEIGHT> down, how many pixels would the crop have?"
-    - "Multiply the two sides of the box <REGION> and give the whole number. The full frame is <WIDTH> pixels wide by <HEIGHT> tall."
+    - "Work out how wide and how tall the box <REGION> is in pixels, and give the product. The full frame is <WIDTH> pixels wide by <HEIGHT> tall."

@@ -45,11 +45,11 @@ text_vqa:
   split: test
   max_tokens: 48
   instructions:
-    - "<QUESTION> Read the writing in the photo and answer briefly."
-    - "Use the words and numbers visible in the image to give a short answer: <QUESTION>"
-    - "Question on the text in the picture: <QUESTION>\nShort answer:"
-    - "Going by what is written in this scene, what is the brief reply to \"<QUESTION>\""
-    - "Signs, labels or other lettering in the photo hold the answer to the next question. Keep it short.\n<QUESTION>"
+    - "I left my glasses at home and can't make out the print, so <QUESTION> Just the words I need, please."
+    - "Most everyday scenes contain something readable, be it a logo, a price or a jersey number, and this one is no exception. <QUESTION> No full sentence is required."
+    - "(a) Spot any writing.\n(b) Read it.\n(c) As tersely as possible: <QUESTION>"
+    - "ocr + short answer | <QUESTION>"
+    - "<QUESTION>\nHint: it's spelled out somewhere, and three words are usually plenty."
 
 grounded_VQA:
   title: Grounded VQA
@@ -57,8 +57,8 @@ grounded_VQA:
   split: test
   output: box
   instructions:
-    - "<QUESTION> Answer with one of the listed regions.\n\n<OPTION>"
-    - "Pick the region of the photo that answers this question: <QUESTION>\n\n<OPTION>"
-    - "Question: <QUESTION>\nThe answer is a place in the picture. Which of these boxes is it?\n\n<OPTION>"
-    - "If someone asked \"<QUESTION>\" and you could only point, which region would you point to?\n\n<OPTION>"
-    - "Each candidate below marks part of the image. Read the question and give the box around the thing it asks for.\n<QUESTION>\n\n<OPTION>"
+    - "Words won't help me here; I need coordinates. <QUESTION>\n\n<OPTION>"
+    - "Rules\n- reply by location\n- exactly one location is correct\nRound 1\n<QUESTION>\n\n<OPTION>"
+    - "Please show me rather than tell me, because '<QUESTION>' is easier settled by a rectangle than by a name.\n\n<OPTION>"
+    - "<QUESTION> Where, exactly?\n\n<OPTION>"
+    - "query = <QUESTION>\nbest matching bounding box =\n\n<OPTION>"

@@ -15,6 +15,10 @@ _FOLDER = "nlvr/nlvr/nlvr/test"
 _PERMUTATIONS = 6  # A statement has a picture for each order of the three boxes.
 
 
+class ShapeStatement(Statement, gc=False):
+    sentence_id: str  # A sentence is asked of several scenes.
+
+
 class _Line(Struct):
     sentence: str
     label: Literal["true", "false"]
@@ -23,10 +27,11 @@ class _Line(Struct):
 
 
 @source("NLVR", f"{_FOLDER}/test.json")
-def statements(raw: RawFolder, path: Path) -> Iterator[Entry[Statement]]:
+def statements(raw: RawFolder, path: Path) -> Iterator[Entry[ShapeStatement]]:
     for _, line in read_jsonl(path, _Line):
         # The first permutation that exists, so that the test set is the same for every seed.
         stem = f"{_FOLDER}/images/{line.directory}/test-{line.identifier}"
         paths = [f"{stem}-{permutation}.png" for permutation in range(_PERMUTATIONS)]
         label = "yes" if line.label == "true" else "no"
-        yield Entry(line.identifier, raw.photo(*paths), Statement(line.sentence, label))
+        sentence_id, _, _ = line.identifier.partition("-")
+        yield Entry(line.identifier, raw.photo(*paths), ShapeStatement(line.sentence, label, sentence_id))

@@ -11,11 +11,20 @@ from mi_fast.benchmark.raw import RawFolder
 from mi_fast.benchmark.sources import source
 
 
+class Turn(Struct, gc=False):
+    """`candidates` are the hundred answers that the dataset's own metrics rank. The right one is among them."""
+
+    question: str
+    answer: str
+    candidates: list[str]
+
+
 class _Turn(Struct, gc=False):
     """Positions in the file's lists of questions and answers."""
 
     question: int
     answer: int
+    answer_options: list[int] = []
 
 
 class _Dialogue(Struct):
@@ -34,7 +43,7 @@ class _File(Struct):
 
 
 @source("VisDial", "visdial/visdial_1.0_val.json")
-def dialogues(raw: RawFolder, path: Path) -> Iterator[Entry[list[tuple[str, str]]]]:
+def dialogues(raw: RawFolder, path: Path) -> Iterator[Entry[list[Turn]]]:
     data = read_document(path, _File).data
     for dialogue in data.dialogs:
         photo = raw.photo(f"visdial/VisualDialog_val2018/VisualDialog_val2018_{dialogue.image_id:012d}.jpg")
@@ -42,5 +51,6 @@ def dialogues(raw: RawFolder, path: Path) -> Iterator[Entry[list[tuple[str, str]
         for turn in dialogue.dialog:
             question = look_up(data.questions, turn.question, what="question", place=path)
             answer = look_up(data.answers, turn.answer, what="answer", place=path)
-            turns.append((question, answer))
+            candidates = [look_up(data.answers, option, what="answer", place=path) for option in turn.answer_options]
+            turns.append(Turn(question, answer, candidates))
         yield Entry(str(dialogue.image_id), photo, turns)

@@ -23,8 +23,15 @@ def entailment(draw: Draw[Statement]) -> Record:
     return {"text": tidy(statement.text)} | text_options(statement.label, ("yes", "no", "not sure"))
 
 
-@task("visual_spatial_reasoning", vsr.statements)
-@task("natural_language_visual_reasoning", nlvr.statements)
-def statement_holds(draw: Draw[Statement]) -> Record:
-    statement = draw.data
+def _true_or_false(statement: Statement) -> Record:
     return {"text": tidy(statement.text)} | text_options(statement.label, ("yes", "no"))
+
+
+@task("visual_spatial_reasoning", vsr.statements)
+def spatial_statement(draw: Draw[Statement]) -> Record:
+    return _true_or_false(draw.data)
+
+
+@task("natural_language_visual_reasoning", nlvr.statements)
+def shape_statement(draw: Draw[nlvr.ShapeStatement]) -> Record:
+    return _true_or_false(draw.data) | {"scoring": {"group": draw.data.sentence_id}}

@@ -2,12 +2,14 @@
 
 from mi_fast.benchmark.derivation import task
 from mi_fast.benchmark.draw import Draw
-from mi_fast.benchmark.fields import box_options, tidy
+from mi_fast.benchmark.fields import box_answers, box_options, text_answers, tidy
 from mi_fast.benchmark.readers import coco, coco_text, refcoco, visual_genome
 from mi_fast.benchmark.tasks.marks import (
     Objects,
     Regions,
     Writings,
+    boxes_labelled,
+    is_same_box,
     one_if_objects,
     one_per_readable_word,
     one_per_sentence,
@@ -21,14 +23,17 @@ from mi_fast.schema.rows import Dropped, Record
 
 @task("GC", visual_genome.regions, rows_in=len)
 def caption_region(draw: Draw[Regions]) -> Record:
-    region = draw.data.unpack()[draw.index]
-    return {"region": draw.box(region), "target": tidy(region.text)}
+    regions = draw.data.unpack()
+    region = regions[draw.index]
+    same_box = [other.text for other in regions if is_same_box(other, region)]
+    return {"region": draw.box(region)} | text_answers(region.text, same_box)
 
 
 @task("VG", visual_genome.regions, rows_in=len)
 def ground_caption(draw: Draw[Regions]) -> Record:
-    region = draw.data.unpack()[draw.index]
-    return {"text": tidy(region.text), "target": draw.box(region)}
+    regions = draw.data.unpack()
+    region = regions[draw.index]
+    return {"text": tidy(region.text)} | box_answers(draw.box(region), boxes_labelled(draw, regions, region.text))
 
 
 @task("object_grounding", coco.objects, rows_in=one_if_objects(least=1))
@@ -59,7 +64,7 @@ def ground_expression(draw: Draw[refcoco.Referent]) -> Record:
 @task("object_description_generate", refcoco.referents, rows_in=one_per_sentence)
 def write_expression(draw: Draw[refcoco.Referent]) -> Record:
     referent = draw.data
-    return {"region": draw.box(referent.mark), "target": tidy(referent.sentences[draw.index])}
+    return {"region": draw.box(referent.mark)} | text_answers(referent.sentences[draw.index], referent.sentences)
 
 
 @task("text_localization", coco_text.writings, rows_in=one_per_readable_word)

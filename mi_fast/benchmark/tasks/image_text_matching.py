@@ -7,20 +7,17 @@ from mi_fast.benchmark.draw import Draw
 from mi_fast.benchmark.entries import Question
 from mi_fast.benchmark.fields import text_key, text_options
 from mi_fast.benchmark.readers import coco, vqa
-from mi_fast.schema.rows import Record
+from mi_fast.benchmark.tasks.subjects import kinds_mentioned, kinds_taken_for_granted
+from mi_fast.schema.rows import Dropped, Record
 
 _WRONG_CAPTIONS = 4
 
 
-def _foreign(texts: Iterator[str], own: Sequence[str]) -> Iterator[str]:
-    """Those of `texts` that were not also written for this photo."""
-    own_keys = {text_key(text) for text in own}
-    return (text for text in texts if text_key(text) not in own_keys)
-
-
 def _foreign_captions(draw: Draw[list[str]]) -> Iterator[str]:
+    """Other photos' captions that were not also written for this one."""
+    own_keys = {text_key(text) for text in draw.data}
     others = (draw.rng.choice(captions) for captions in draw.strangers())
-    return _foreign(others, own=draw.data)
+    return (text for text in others if text_key(text) not in own_keys)
 
 
 @task("ITM", coco.captions, rows_in=len)
@@ -33,8 +30,19 @@ def select_caption(draw: Draw[list[str]]) -> Record:
     return text_options(draw.data[draw.index], _foreign_captions(draw), most=_WRONG_CAPTIONS)
 
 
+def _questions_on_other_things(draw: Draw[Sequence[Question]]) -> Iterator[str]:
+    """Other photos' questions about a thing that none of this photo's questions and answers mention."""
+    mentioned = kinds_mentioned(" ".join(text for own in draw.data for text in (own.text, *own.answers)))
+    for questions in draw.strangers():
+        for question in draw.shuffled(questions):
+            if kinds_taken_for_granted(question.text) - mentioned:
+                yield question.text
+
+
 @task("question_image_match", vqa.questions, rows_in=len)
 def question_matches(draw: Draw[Sequence[Question]]) -> Record:
-    own = [question.text for question in draw.data]
-    others = (draw.rng.choice(questions).text for questions in draw.strangers())
-    return draw.true_or_false("question", right=own[draw.index], wrong=_foreign(others, own))
+    """The photo's own question must be as specific as the wrong ones, or its vagueness would tell the answer."""
+    own = draw.data[draw.index].text
+    if not kinds_taken_for_granted(own):
+        raise Dropped("the question could be asked of other photos")
+    return draw.true_or_false("question", right=own, wrong=_questions_on_other_things(draw))

@@ -1,20 +1,22 @@
 """Right and wrong answers among the labelled boxes of one photo."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from mi_fast.benchmark.draw import Draw
 from mi_fast.benchmark.entries import Mark, Packed
-from mi_fast.benchmark.fields import SAME_PLACE_IOU, text_key
+from mi_fast.benchmark.fields import SAME_BOX_IOU, lies_on, text_key
 from mi_fast.benchmark.readers import coco, coco_text, refcoco, visual_genome
-from mi_fast.schema.geometry import Box, iou
+from mi_fast.schema.geometry import Box, area, intersection, iou
 from mi_fast.schema.rows import Dropped
 
 Regions = Packed[visual_genome.Region]
 Objects = list[coco.CocoObject]
 Writings = list[coco_text.Writing]
+Meets = Callable[[Box, Iterable[Box]], bool]  # Whether a box is in the place of one of the others.
 
 _LEAST_PIXELS_PER_CHARACTER = 500
+_NESTED_SHARE = 0.5  # Of the smaller box.
 
 
 class PlacedObject(NamedTuple):
@@ -30,8 +32,20 @@ def _by_label(marks: Sequence[Mark]) -> dict[str, list[Mark]]:
     return by_label
 
 
-def _lies_on(box: Box, others: list[Box]) -> bool:
-    return any(iou(box, other) >= SAME_PLACE_IOU for other in others)
+def nests_with(box: Box, others: Iterable[Box]) -> bool:
+    """Whether it is mostly inside one of the others, or one of them inside it. A caption of either may fit both."""
+    return any(intersection(box, other) >= _NESTED_SHARE * min(area(box), area(other)) for other in others)
+
+
+def mark_iou(first: Mark, second: Mark) -> float:
+    """Of the boxes as annotated."""
+    return iou(*((mark.x, mark.y, mark.x + mark.width, mark.y + mark.height) for mark in (first, second)))
+
+
+def is_same_box(first: Mark, second: Mark) -> bool:
+    """Whether a prompt that shows one could as well mean the other."""
+    has_similar_width = SAME_BOX_IOU * first.width <= second.width <= first.width / SAME_BOX_IOU  # A quick first test.
+    return has_similar_width and mark_iou(first, second) >= SAME_BOX_IOU
 
 
 def clipped_boxes(draw: Draw[Any], marks: Sequence[Mark]) -> list[Box]:
@@ -48,20 +62,24 @@ def shuffled_boxes(draw: Draw[Any], marks: Sequence[Mark]) -> Iterator[Box]:
             yield box
 
 
-def wrong_labels(draw: Draw[Any], marks: Sequence[Mark], box: Box) -> Iterator[str]:
+def wrong_labels(draw: Draw[Any], marks: Sequence[Mark], box: Box, *, meets: Meets = lies_on) -> Iterator[str]:
     """In random order, the photo's labels that no annotation gives to the place of `box`."""
     by_label = _by_label(marks)
     for mark in draw.shuffled(marks):
         places = clipped_boxes(draw, by_label[text_key(mark.text)])
-        if not _lies_on(box, places):
+        if not meets(box, places):
             yield mark.text
+
+
+def boxes_labelled(draw: Draw[Any], marks: Sequence[Mark], label: str) -> list[Box]:
+    key = text_key(label)
+    return clipped_boxes(draw, [mark for mark in marks if text_key(mark.text) == key])
 
 
 def wrong_boxes(draw: Draw[Any], marks: Sequence[Mark], label: str, *, among: Sequence[Mark]) -> Iterator[Box]:
     """In random order, the boxes of `among` that lie on none of the `marks` with this label."""
-    key = text_key(label)
-    right = clipped_boxes(draw, [mark for mark in marks if text_key(mark.text) == key])
-    return (box for box in shuffled_boxes(draw, among) if not _lies_on(box, right))
+    right = boxes_labelled(draw, marks, label)
+    return (box for box in shuffled_boxes(draw, among) if not lies_on(box, right))
 
 
 def single_objects(objects: Objects) -> Objects:
@@ -78,20 +96,13 @@ def placed_objects(draw: Draw[Objects], objects: Objects) -> list[PlacedObject]:
     return placed
 
 
-def random_objects(draw: Draw[Objects], count: int) -> list[PlacedObject]:
-    """`count` single objects, each in a place of its own."""
-    chosen: list[PlacedObject] = []
+def random_object(draw: Draw[Objects]) -> PlacedObject:
+    """Never a crowd."""
     for mark in draw.shuffled(single_objects(draw.data)):
         box = draw.clipped(mark)
-        if box is not None and not _lies_on(box, [other.box for other in chosen]):
-            chosen.append(PlacedObject(mark.text, box))
-        if len(chosen) == count:
-            return chosen
+        if box is not None:
+            return PlacedObject(mark.text, box)
     raise Dropped("the photo has too few usable boxes")
-
-
-def random_object(draw: Draw[Objects]) -> PlacedObject:
-    return random_objects(draw, count=1)[0]
 
 
 def one_if_objects(least: int) -> Callable[[Objects], int]:

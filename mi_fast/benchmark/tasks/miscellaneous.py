@@ -4,7 +4,7 @@ import re
 
 from mi_fast.benchmark.derivation import task
 from mi_fast.benchmark.draw import Draw
-from mi_fast.benchmark.fields import dialogue_fields, states_verdict, text_options, tidy
+from mi_fast.benchmark.fields import dialogue_fields, states_verdict, text_answers, text_options, tidy
 from mi_fast.benchmark.readers import coco, coco_text, hateful_memes, medic, mocheg, visdial
 from mi_fast.benchmark.tasks.marks import Writings
 from mi_fast.schema.rows import Dropped, Record
@@ -14,7 +14,7 @@ _SENTENCE_BREAK = re.compile(r"(?<=[.!?])\s+")
 
 @task("image_caption", coco.captions, rows_in=len)
 def caption(draw: Draw[list[str]]) -> Record:
-    return {"target": tidy(draw.data[draw.index])}
+    return text_answers(draw.data[draw.index], draw.data)
 
 
 def _distinct_sentences(passages: list[str]) -> list[str]:
@@ -53,10 +53,13 @@ def transcribe(draw: Draw[str]) -> Record:
 
 
 @task("visual_dialog", visdial.dialogues, rows_in=len)
-def dialogue_turn(draw: Draw[list[tuple[str, str]]]) -> Record:
-    history = draw.data[: draw.index]
-    question, answer = draw.data[draw.index]
-    return dialogue_fields(history, question) | {"target": tidy(answer)}
+def dialogue_turn(draw: Draw[list[visdial.Turn]]) -> Record:
+    history = [(earlier.question, earlier.answer) for earlier in draw.data[: draw.index]]
+    turn = draw.data[draw.index]
+    fields = dialogue_fields(history, turn.question) | {"target": tidy(turn.answer)}
+    if turn.candidates:
+        fields["scoring"] = {"candidates": [" ".join(text.split()) for text in turn.candidates]}
+    return fields
 
 
 @task("medic_disaster_types", medic.disasters)

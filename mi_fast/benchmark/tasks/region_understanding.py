@@ -5,22 +5,26 @@ Overlap is the area of intersection.
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from itertools import chain, islice
-from math import isclose
+from itertools import islice
 
 from mi_fast.benchmark.derivation import task
 from mi_fast.benchmark.draw import Draw
-from mi_fast.benchmark.fields import SAME_BOX_IOU, box_options, text_options
+from mi_fast.benchmark.fields import SAME_BOX_IOU, text_options
 from mi_fast.benchmark.readers import visual_genome
+from mi_fast.benchmark.tasks.box_sizes import Proposal, options_of_any_size
 from mi_fast.benchmark.tasks.marks import Regions, shuffled_boxes
 from mi_fast.schema.geometry import Box, area, intersection, iou
 from mi_fast.schema.rows import Dropped, Record
 
 _LEAST_REGIONS = 4
 _WRONG_BOXES = 3
-_BOXES_COMPARED = 6  # More than are shown, since some will tie or lie on each other.
+_BOXES_COMPARED = 20  # Enough to find wrong boxes of any size, and quicker than all of a photo's fifty.
+_ANSWERS_TRIED = 4  # For one given region.
+_TIE_PX = 0.5  # Overlaps that differ by less are equal.
 _MOST_TRIES = 16
 _NO_SUCH_REGION = "no region of the photo fits the question"
+
+_IsWrong = Callable[[float, float], bool]  # Takes a box's overlap and the answer's.
 
 
 def _one_if_enough_regions(regions: Regions) -> int:
@@ -64,52 +68,42 @@ def _ask_about_some_region(draw: Draw[Regions], ask: Callable[[Box], Record]) ->
     raise Dropped(_NO_SUCH_REGION)
 
 
-def _extreme_overlap(given: Box, boxes: Iterator[Box], *, largest: bool) -> Record:
-    """Of the first few `boxes`, the one that shares most or least with `given`, against those that do not tie."""
-    overlaps = {box: intersection(box, given) for box in islice(boxes, _BOXES_COMPARED)}
-    pick = max if largest else min
-    extreme = pick(overlaps.values(), default=0)
-    if extreme == 0:
-        raise Dropped(_NO_SUCH_REGION)
-    answer = _first(box for box, overlap in overlaps.items() if overlap == extreme)
-    wrong = [box for box, overlap in overlaps.items() if not isclose(overlap, extreme)]
-    return box_options(answer, wrong, most=_WRONG_BOXES)
+def _proposals(draw: Draw[Regions], *, answer_overlaps: bool, is_wrong: _IsWrong) -> Iterator[Proposal]:
+    """Each of some regions as the given one, with a few of the others as its answer."""
+    boxes = list(islice(_random_regions(draw), _BOXES_COMPARED))
+    for given in boxes:
+        measured = [(box, intersection(box, given)) for box in boxes]
+        others = [(box, overlap) for box, overlap in measured if not (overlap and _is_copy(box, given))]
+        answers = [(box, overlap) for box, overlap in others if bool(overlap) == answer_overlaps]
+        for answer, answer_overlap in islice(draw.shuffled(answers), _ANSWERS_TRIED):
+            wrong = [box for box, overlap in others if is_wrong(overlap, answer_overlap)]
+            yield Proposal({"region": given}, answer, wrong)
+
+
+def _select_region(draw: Draw[Regions], *, answer_overlaps: bool, is_wrong: _IsWrong) -> Record:
+    """Large boxes overlap more, so options that were simply drawn would give the answer away by their sizes."""
+    proposals = _proposals(draw, answer_overlaps=answer_overlaps, is_wrong=is_wrong)
+    return options_of_any_size(proposals, wrong_count=_WRONG_BOXES, boxes_in_photo=len(draw.data), rng=draw.rng)
 
 
 @task("select_overlap_most_region", visual_genome.regions, rows_in=_one_if_enough_regions)
 def most_overlapping(draw: Draw[Regions]) -> Record:
-    def ask(given: Box) -> Record:
-        one_that_overlaps = _first(_overlapping(draw, given))
-        others = (box for box in _random_regions(draw) if not _is_copy(box, given))
-        return _extreme_overlap(given, chain([one_that_overlaps], others), largest=True)
-
-    return _ask_about_some_region(draw, ask)
+    return _select_region(draw, answer_overlaps=True, is_wrong=lambda overlap, right: overlap < right - _TIE_PX)
 
 
 @task("select_overlap_least_region", visual_genome.regions, rows_in=_one_if_enough_regions)
 def least_overlapping(draw: Draw[Regions]) -> Record:
-    def ask(given: Box) -> Record:
-        return _extreme_overlap(given, _overlapping(draw, given), largest=False)
-
-    return _ask_about_some_region(draw, ask)
+    return _select_region(draw, answer_overlaps=True, is_wrong=lambda overlap, right: overlap > right + _TIE_PX)
 
 
 @task("select_overlaped_region", visual_genome.regions, rows_in=_one_if_enough_regions)
 def overlapping_region(draw: Draw[Regions]) -> Record:
-    def ask(given: Box) -> Record:
-        answer = _first(_overlapping(draw, given))
-        return box_options(answer, _disjoint(draw, given), most=_WRONG_BOXES)
-
-    return _ask_about_some_region(draw, ask)
+    return _select_region(draw, answer_overlaps=True, is_wrong=lambda overlap, _: overlap == 0)
 
 
 @task("select_nonoverlaped_region", visual_genome.regions, rows_in=_one_if_enough_regions)
 def disjoint_region(draw: Draw[Regions]) -> Record:
-    def ask(given: Box) -> Record:
-        answer = _first(_disjoint(draw, given))
-        return box_options(answer, _overlapping(draw, given), most=_WRONG_BOXES)
-
-    return _ask_about_some_region(draw, ask)
+    return _select_region(draw, answer_overlaps=False, is_wrong=lambda overlap, _: overlap > 0)
 
 
 @task("if_region_overlap", visual_genome.regions, rows_in=_one_if_enough_regions)

@@ -6,7 +6,16 @@ from collections.abc import Sequence
 from mi_fast.benchmark.derivation import task
 from mi_fast.benchmark.draw import Draw
 from mi_fast.benchmark.entries import Question
-from mi_fast.benchmark.fields import NO_ANSWER, SAME_BOX_IOU, answer_fields, box_options, text_options, tidy
+from mi_fast.benchmark.fields import (
+    NO_ANSWER,
+    SAME_BOX_IOU,
+    box_options,
+    text_answers,
+    text_key,
+    text_options,
+    tidy,
+    voted_answer,
+)
 from mi_fast.benchmark.readers import gqa, okvqa, textvqa, visual7w, visual_genome, vqa
 from mi_fast.benchmark.tasks.marks import clipped_boxes
 from mi_fast.schema.rows import Dropped, Record
@@ -18,7 +27,7 @@ def _answered(question: Question) -> Record:
     if not votes:
         raise Dropped(NO_ANSWER)
     target = max(votes, key=lambda answer: votes[answer])
-    return {"question": tidy(question.text)} | answer_fields(target, answers=votes.keys())
+    return {"question": tidy(question.text)} | voted_answer(target, question.answers)
 
 
 @task("VQA", visual7w.telling)
@@ -29,7 +38,12 @@ def multiple_choice(draw: Draw[Question]) -> Record:
 
 @task("open-domain_VQA", vqa.questions, visual_genome.questions, rows_in=len)
 def open_domain(draw: Draw[Sequence[Question]]) -> Record:
-    return _answered(draw.data[draw.index])
+    """Visual Genome asks some questions of a photo twice, with other answers."""
+    question = draw.data[draw.index]
+    fields = _answered(question)
+    key = text_key(question.text)
+    answers = [answer for other in draw.data if text_key(other.text) == key for answer in other.answers]
+    return fields | text_answers(fields["target"], answers)
 
 
 @task("compositional_VQA", gqa.questions)

@@ -5,13 +5,13 @@ from typing import Any
 
 from mi_fast.benchmark.fields import (
     GIVES_AWAY,
-    answer_fields,
     check_box_is_not_given,
     check_text_is_not_given,
     dialogue_fields,
     next_step_fields,
     states_verdict,
     tidy,
+    voted_answer,
     whereabouts,
 )
 from mi_fast.benchmark.registry import TASKS
@@ -120,7 +120,7 @@ def _free_answer(name: str, stored: StoredRow) -> Record:
         return {"target": nonempty_boxes(stored.region) or stored.regions()}
     if output == "box":
         return {"target": stored.regions()[0]}
-    return answer_fields(stored.answer, stored.meta_data.answers)
+    return voted_answer(stored.answer, stored.meta_data.answers)
 
 
 def _choice(name: str, stored: StoredRow) -> Record:
