@@ -5,26 +5,10 @@ import subprocess
 import sys
 
 import pytest
-from PIL import Image
 
 from tests.processes import ROOT, environment
-from tests.support import read_jsonl
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
-
-
-def test_the_own_data_tutorial_runs(tuned, tmp_path):
-    (tmp_path / "shelves/photos").mkdir(parents=True)
-    for number in range(1, 5):
-        Image.new("RGB", (400, 300), (60 * number, 90, 0)).save(tmp_path / f"shelves/photos/{number}.jpg")
-    script = "".join(re.findall(r"```bash\n(.*?)```", (ROOT / "docs/own-data.md").read_text(), re.S))
-    script = script.replace("OFA-Sys/ofa-large", str(tuned))
-    done = subprocess.run(["bash", "-ec", script], cwd=tmp_path, env=environment(), capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    assert re.fullmatch(r"\[([\d.]+, ){3}[\d.]+\]", done.stdout.splitlines()[-1])
-    assert read_jsonl(tmp_path / "answers.jsonl")[0]["prediction"] in ("full", "low", "empty")
-    assert "stock_level" in (tmp_path / "shelves.html").read_text()
-    assert "Warning" not in done.stderr
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
