@@ -32,7 +32,7 @@ class OtherTasks:
 
     def __init__(self, dataset: Dataset, task_names: bool) -> None:
         self._templates: dict[str, Sequence[Template]] = {}
-        for task, texts in dataset.parser.instructions.to_save(TASKS).items():
+        for task, texts in dataset.parser.instructions.known_texts(TASKS).items():
             parsed = [Template.parse(text) for text in texts]
             self._templates[task] = [task_name_template(BUILT_INS.title(task), parsed)] if task_names else parsed
         for task, rows in dataset.rows_by_task().items():

@@ -1,7 +1,7 @@
 """All that evaluation and prediction know of a model: it takes rows with their wordings, and yields answers."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,6 +11,7 @@ from PIL import Image
 
 from mi_fast.benchmark.built_ins import BUILT_INS
 from mi_fast.data.dataset import Dataset, open_dataset
+from mi_fast.data.instructions import SavedTasks
 from mi_fast.models.decoding import Decoding
 from mi_fast.runtime.errors import UserError
 from mi_fast.runtime.ranks import Ranks
@@ -73,7 +74,7 @@ def best_first(logprobs: np.ndarray) -> np.ndarray:
 class Answerer(ABC):
     """A model that is ready to answer. Only the abstract methods are needed."""
 
-    instructions: Mapping[str, Sequence[str]] = {}  # The templates that it was trained with, by task.
+    instructions: SavedTasks = {}  # The templates that it was trained with, by task.
     uses_task_names: bool = False  # Whether it was trained on task names in place of instructions.
     is_chat: bool = False  # Whether it may explain itself, so that scoring looks for the answer in its text.
     can_rank: bool = True  # Whether it can give the log-probabilities of options.
@@ -98,6 +99,9 @@ class Answerer(ABC):
         """Refuses a row before any work is done."""
         if row.output == "image":
             raise UserError(f"{row.place}: this model cannot give an image as the answer")
+
+    def check_decoding(self, decoding: Decoding) -> None:  # noqa: B027
+        """Refuses what it cannot do, before any work is done or earlier work is discarded."""
 
     def prepare_for(self, rows: int, ranks: Ranks) -> None:  # noqa: B027
         """All ranks call this together, before they share out a job of that many rows."""

@@ -14,12 +14,13 @@ from mi_fast.runtime.errors import UserError
 if TYPE_CHECKING:
     import torch
 
+    from mi_fast.data.model_rules import ModelRules
     from mi_fast.models.answerer import Answerer
     from mi_fast.models.trainee import Trainable
 
 DEFAULT_MODEL = "OFA-Sys/ofa-large"
 # In the order in which they are asked whether a model is theirs. OFA is the default, so it stays last.
-FAMILY_MODULES = ("mi_fast.models.ofa.family",)
+FAMILY_MODULES = ("mi_fast.models.endpoint.family", "mi_fast.models.ofa.family")
 
 
 @dataclass(frozen=True)
@@ -67,17 +68,23 @@ class Family(ABC):
 
     kind: str = "another kind of model"  # What messages call one of its models.
     # The fields of `ModelChoice` and `Compute` that it acts on. The others are refused.
-    settings: Collection[str] = (
-        *("tokenizer", "vqgan", "image_size", "bin_span", "code_image_size", "revision", "missing_image"),
-        *("precision", "decoder", "batch_size", "cuda_graphs"),
-    )
+    settings: Collection[str] = ()
+    is_remote: bool = False  # Whether its models run elsewhere, and so need no device, no ranks and no torch.
 
     @abstractmethod
     def claims(self, name: str) -> bool:
         """Whether the model or checkpoint of that name is of this family. It reads and fetches no weights."""
 
+    def claims_revision(self, name: str, revision: str | None) -> bool:
+        """For a family that tells by the files of a hub model, which may differ between its revisions."""
+        return self.claims(name)
+
     @abstractmethod
     def read(self, choice: ModelChoice) -> StoredModel: ...
+
+    def row_rules(self, name: str) -> "ModelRules":
+        """What `check` holds rows against."""
+        raise UserError(f"check cannot look at rows for {name}, which is {self.kind}; leave --model out")
 
     def training(self) -> "Trainable":
         raise UserError("this kind of model cannot be trained")
@@ -91,8 +98,8 @@ def families() -> list[Family]:
     return [import_module(module).FAMILY for module in FAMILY_MODULES]
 
 
-def family_of(name: str) -> Family:
-    return next(family for family in families() if family.claims(name))
+def family_of(name: str, revision: str | None = None) -> Family:
+    return next(family for family in families() if family.claims_revision(name, revision))
 
 
 def is_model_file_name(name: str) -> bool:
@@ -106,7 +113,7 @@ def _changed_settings(settings: ModelChoice | Compute) -> list[str]:
 
 def read_stored_model(choice: ModelChoice, compute: Compute | None = None) -> StoredModel:
     """A setting of `choice` or `compute` that the model's family would ignore is refused, before anything is read."""
-    family = family_of(choice.name)
+    family = family_of(choice.name, choice.revision)
     for setting in _changed_settings(choice) + _changed_settings(compute or Compute()):
         if setting not in family.settings:
             flag = "--" + setting.replace("_", "-")
