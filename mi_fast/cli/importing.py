@@ -115,7 +115,10 @@ def folder(
     ] = None,
     instruction: Annotated[
         list[str] | None,
-        Option(help="A wording of the task; repeat it. <OPTION> lists the classes, and <NAME> is that column."),
+        Option(
+            metavar="TEXT",
+            help="A wording of the task; repeat it. <OPTION> lists the classes, and <NAME> is that column.",
+        ),
     ] = None,
     columns: Annotated[
         str | None, Option(help="Which column of the metadata holds what, such as image=photo,target=breed.")

@@ -29,7 +29,7 @@ class _Exchange(NamedTuple):
 
 def _written_turns(record: Mapping[str, Any]) -> Sequence[Any] | None:
     """None for anything else under these keys, such as a list of texts that fills a slot."""
-    written = first_present(record, CONVERSATION_KEYS)
+    written: Any = first_present(record, CONVERSATION_KEYS)
     if isinstance(written, str) and _STARTS_AS_TURNS.match(written):  # A column of JSON texts.
         written = parse_literal(written)
     if isinstance(written, Mapping) and all(isinstance(column, list) for column in written.values()):

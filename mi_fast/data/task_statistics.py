@@ -68,9 +68,12 @@ class TaskStatistics:
         remarks = [f"{count:,} {what}" for what, count in counts.items() if count]
         return ", ".join([counted(rows, "good row"), *remarks])
 
+    def _has_recurring_target(self) -> bool:
+        return max(self.labels.values(), default=0) > 1
+
     def _baselines(self, dataset: Dataset, metric: str, has_options: bool) -> str | None:
         """None for free text in which no answer recurs, where there is nothing to guess."""
-        if not has_options and max(self.labels.values(), default=0) == 1:
+        if not has_options and self.labels and not self._has_recurring_target():
             return None
         indices = self.scored[metric, has_options]
         sample = sorted(Random(0).sample(indices, min(len(indices), _BASELINE_ROWS)))
@@ -88,7 +91,7 @@ class TaskStatistics:
         if self.scored:
             lines[0] += f", target {_spread(self.target_tokens)}"
             lines.append(f"scored by: {', '.join(sorted({metric for metric, _ in self.scored}))}")
-        if self.labels:
+        if self._has_recurring_target():
             commonest = self.labels.most_common(_LABELS_SHOWN)
             shares = (f"{brief(label, _LABEL_CHARS)} {count / rows:.0%}" for label, count in commonest)
             lines.append(f"commonest targets: {', '.join(shares)}")

@@ -161,4 +161,7 @@ def import_coco(
         for split, own in by_split.items():
             for picture, fields in _rows(task, own, split, hold_out.seed):
                 output.add(task, picture, fields)
+    if _NAMING in output.counts:
+        # By the benchmark's ROUGE-L, "black pawn" would be half right for a "white pawn".
+        output.set_tasks({_NAMING: {"metric": "accuracy"}})
     _check_rows_are_there(output, asked_for=tasks or (), splits=list(by_split))

@@ -128,7 +128,7 @@ def assign_splits(pictures: Pictures, settings: HoldOut, notes: Notes) -> list[L
     if settings.test_fraction is not None or len(own_splits) == 1:
         fraction = DEFAULT_TEST_FRACTION if settings.test_fraction is None else settings.test_fraction
         if own_splits != {"train"}:
-            notes.say(f"The source's own division into {', '.join(sorted(own_splits))} is not kept.")
+            notes.say(f"The source's own splits ({', '.join(sorted(own_splits))}) are not kept.")
         _divide(_families(pictures, names_count_by_stratum=False), fraction, settings.seed, notes)
         return list(pictures)
 

@@ -27,6 +27,13 @@ _FILES = (*(f"{split}.jsonl" for split in SPLITS), _INSTRUCTIONS)
 Ledger = dict[str, list[str]]  # By a file's name. There are two while one content is replacing another.
 
 
+class _Dumper(yaml.SafeDumper):
+    """Keeps each instruction on one line, to be edited there."""
+
+    def choose_scalar_style(self) -> str:
+        return '"' if "\n" in self.event.value else super().choose_scalar_style()
+
+
 def _checksum(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 
@@ -69,7 +76,7 @@ class ImportFolder:
 
     def set_tasks(self, tasks: Mapping[str, Any]) -> None:
         """Takes what instructions.yaml is to hold."""
-        text = yaml.safe_dump(dict(tasks), allow_unicode=True, sort_keys=False, width=1000)
+        text = yaml.dump(dict(tasks), Dumper=_Dumper, allow_unicode=True, sort_keys=False, width=1000)
         self._contents[_INSTRUCTIONS] = bytearray(text.encode())
 
     def has_split(self, split: str) -> bool:
