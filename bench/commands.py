@@ -89,7 +89,7 @@ def commands(root: Path) -> Iterator[Command]:
     yield Command("doctor", "", [*_MI_FAST, "doctor"])
 
 
-def _run(arguments: Sequence[object], log: Path) -> tuple[float, float]:
+def time_command(arguments: Sequence[object], log: Path) -> tuple[float, float]:
     """Seconds and peak megabytes. The kernel's own figure for a child would include this process's memory."""
     started = time.perf_counter()
     peak_kb = 0
@@ -110,7 +110,7 @@ def _run(arguments: Sequence[object], log: Path) -> tuple[float, float]:
 def _median_run(command: Command, root: Path) -> tuple[float, float]:
     def run_afresh() -> tuple[float, float]:
         remove(root / "out")
-        return _run(command.arguments, root / "log")
+        return time_command(command.arguments, root / "log")
 
     results = [run_afresh()]
     first_seconds, _ = results[0]
