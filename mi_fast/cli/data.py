@@ -83,6 +83,7 @@ def check(
     from mi_fast.data.check import check_data
     from mi_fast.data.row_settings import RowSettings
     from mi_fast.data.splits import find_splits
+    from mi_fast.models.families import family_of
     from mi_fast.models.ofa.tokens.row_rules import row_rules
 
     splits = find_splits(data)
@@ -90,7 +91,7 @@ def check(
         data,
         splits,
         built_ins=BUILT_INS,
-        rules=row_rules(model),
+        rules=family_of(model).row_rules(model) if model else row_rules(None),  # OFA is the default model.
         settings=RowSettings(image_root=image_root, instructions=instructions),
         needs_target=not no_targets,
         lists_all=lists_all,

@@ -8,6 +8,7 @@ from pathlib import Path
 from mi_fast.importers.holding_out import split_named
 from mi_fast.importers.notes import Notes
 from mi_fast.importers.pictures import Labelled, Parts
+from mi_fast.runtime.errors import UserError, brief_list
 
 
 def _by_folder(files: Sequence[Parts], depth: int) -> dict[str, list[Parts]]:
@@ -26,11 +27,18 @@ def _below_wrappers(files: Sequence[Parts], depth: int) -> int:
     return depth
 
 
-def _split_folders(folders: dict[str, list[Parts]], depth: int) -> dict[str, str]:
+def _split_folders(root: Path, folders: dict[str, list[Parts]], depth: int) -> dict[str, str]:
     """The split of each folder that is one. A class may be called train, too, but then it holds no classes."""
     named = {name: split for name in folders if (split := split_named(name))}
     holds_classes = any(len(_by_folder(folders[name], _below_wrappers(folders[name], depth + 1))) > 1 for name in named)
-    return named if holds_classes and len(set(named.values())) > 1 else {}
+    if not holds_classes:
+        return {}
+    if len(set(named.values())) == 1 and (others := [name for name in folders if name not in named]):
+        raise UserError(
+            f"{root}: {brief_list(named)} looks like a split with folders of classes, but {brief_list(others)} names "
+            "no split; call each train, valid or test, or give only the split's own folder"
+        )
+    return named
 
 
 def _classes(root: Path, files: Sequence[Parts], depth: int, split: str | None, notes: Notes) -> list[Labelled[str]]:
@@ -52,7 +60,7 @@ def read_class_folders(root: Path, files: Sequence[Parts], notes: Notes) -> list
     """`files` are the pictures. Those in folders further down belong to the class above them."""
     depth = _below_wrappers(files, 0)
     folders = _by_folder(files, depth)
-    splits = _split_folders(folders, depth)
+    splits = _split_folders(root, folders, depth)
     if not splits:
         return _classes(root, files, depth, None, notes)
 

@@ -122,7 +122,10 @@ def find_files(sources: Sequence[Path]) -> dict[Path, str | None]:
             continue
         near = [parts for parts in walk(source) if len(parts) <= _SEARCH_DEPTH and parts[-1].lower().endswith(".json")]
         paths = {source.joinpath(*parts): parts[:-1] for parts in near if not parts[-1].startswith(_REPEATS_INSTANCES)}
-        own = {path: _split_of(path, [source.name, *folders]) for path, folders in paths.items() if _is_coco_file(path)}
+        above = (
+            [source.name] if len(sources) > 1 else []
+        )  # The name of a whole export, such as test-run, tells nothing.
+        own = {path: _split_of(path, [*above, *folders]) for path, folders in paths.items() if _is_coco_file(path)}
         if not own:
             raise UserError(f"{source}: holds no COCO file, which is a .json with `images` and `annotations`")
         found |= own

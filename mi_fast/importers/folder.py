@@ -122,6 +122,7 @@ def _class_instructions(classes: Sequence[str], notes: Notes) -> list[str]:
 def _task_entry(task: FolderTask, classes: Sequence[str], notes: Notes) -> tuple[str, dict[str, Any]]:
     """The task's name, and what instructions.yaml says of it. As text, even an answer that spells a box is one."""
     if classes:
+        notes.say(f"The classes are {brief_list(classes)}.")
         instructions = list(task.instructions) or _class_instructions(classes, notes)
         entry = {"instructions": instructions, "options": list(classes), "output": "text", "metric": "accuracy"}
         return task.name or "image_classification", entry

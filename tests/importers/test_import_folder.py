@@ -72,6 +72,12 @@ def test_a_test_folder_without_labels_is_no_class(tmp_path, capsys):
     assert "Left out 1 picture in no class's folder" in printed
 
 
+def test_a_split_of_an_unknown_name_is_no_class(tmp_path, capsys):
+    for split in ("train", "holdout"):
+        write_classes(tmp_path / "in" / split, cat=1, dog=1)
+    assert "'holdout' names no split" in refusal(capsys, "folder", tmp_path / "in", tmp_path / "rows")
+
+
 def test_a_spreadsheet_of_classes(tmp_path, capsys):
     lines = ["Photo;Breed;Split;Weight"]
     for index, cells in enumerate(["1;train", "2;train", ";train", "1;Test", "2;test"]):
