@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 DEFAULT_MODEL = "OFA-Sys/ofa-large"
 # In the order in which they are asked whether a model is theirs. OFA is the default, so it stays last.
-FAMILY_MODULES = ("mi_fast.models.endpoint.family", "mi_fast.models.ofa.family")
+FAMILY_MODULES = ("mi_fast.models.endpoint.family", "mi_fast.models.transformers.family", "mi_fast.models.ofa.family")
 
 
 @dataclass(frozen=True)
@@ -83,8 +83,10 @@ class Family(ABC):
     def read(self, choice: ModelChoice) -> StoredModel: ...
 
     def row_rules(self, name: str) -> "ModelRules":
-        """What `check` holds rows against."""
-        raise UserError(f"check cannot look at rows for {name}, which is {self.kind}; leave --model out")
+        """What `check` holds rows against. By default it estimates lengths, and knows no limits."""
+        from mi_fast.data.model_rules import ModelRules
+
+        return ModelRules()
 
     def training(self) -> "Trainable":
         raise UserError("this kind of model cannot be trained")
