@@ -5,23 +5,17 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from mi_fast.evaluation.predict import Model
 from mi_fast.models.families import DEFAULT_MODEL, Compute, ModelChoice, read_stored_model
+from mi_fast.models.placement import device_for
 from mi_fast.models.training_keys import MissingImage
 from mi_fast.runtime.choices import DecoderName, Precision
-from mi_fast.runtime.devices import local_device
+from mi_fast.runtime.keywords import checked_keywords
 
 __all__ = ["Model", "load"]
 
 
-def _device(name: str | None) -> torch.device:
-    if not name:
-        return local_device()
-    return torch.empty(0, device=name).device  # A tensor's device has an index even where the name has none.
-
-
+@checked_keywords()
 def load(
     model: str | os.PathLike[str] = DEFAULT_MODEL,
     *,
@@ -69,4 +63,4 @@ def load(
         sharing=sharing,
     )
     stored = read_stored_model(choice, compute)
-    return Model(stored.answerer(_device(device), compute))
+    return Model(stored.answerer(device_for(choice.name, device), compute))

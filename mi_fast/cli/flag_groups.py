@@ -2,14 +2,19 @@
 
 import json
 from dataclasses import asdict, dataclass
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
 from mi_fast.cli import options
+from mi_fast.data.row_settings import RowSettings, parse_columns
 from mi_fast.models.decoding import Decoding, Mode
 from mi_fast.models.families import Compute, ModelChoice
+from mi_fast.models.placement import is_remote, refuse_for_remote
 from mi_fast.runtime.errors import UserError, brief
+
+if TYPE_CHECKING:
+    import torch
 
 
 def _key_and_value(setting: str) -> tuple[str, object]:
@@ -24,10 +29,20 @@ def _key_and_value(setting: str) -> tuple[str, object]:
 
 @dataclass(frozen=True)
 class RowFlags:
-    """Where the rows' pictures and instructions are."""
+    """How the rows are read and worded."""
 
     image_root: options.ImageRoot = None
     instructions: options.Instructions = None
+    instruction: options.Instruction = None
+    columns: options.Columns = None
+
+    def settings(self) -> RowSettings:
+        return RowSettings(
+            image_root=self.image_root,
+            instructions=self.instructions,
+            instruction=self.instruction,
+            columns=parse_columns(self.columns),
+        )
 
 
 @dataclass(frozen=True)
@@ -105,3 +120,11 @@ class ComputeFlags:
             concurrency=self.concurrency,
             sharing=self.sharing,
         )
+
+    def select_kernels(self, model: str, device: "torch.device") -> None:
+        if not is_remote(model):
+            from mi_fast.runtime.devices import select_kernels
+
+            select_kernels(self.kernels, device)
+        elif self.kernels != "auto":
+            raise refuse_for_remote(model, "--kernels")

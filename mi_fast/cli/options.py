@@ -8,6 +8,7 @@ from typer import Option
 
 from mi_fast.kernels.modes import Mode as KernelMode
 from mi_fast.models import training_keys
+from mi_fast.models.chat.box_conventions import CONVENTION_HELP, DEFAULT_CONVENTION, ConventionName
 from mi_fast.models.decoding import Mode as DecodingMode
 from mi_fast.runtime import choices
 from mi_fast.runtime.launch import ranks_to_start, run_ranks
@@ -26,8 +27,9 @@ Vqgan = Annotated[Path | None, Option(help="A taming-transformers checkpoint, fo
 ImageSize = Annotated[
     int | None,
     Option(
-        help="The side that OFA resizes pictures to. For a transformers model with a flexible size, the longest "
-        "side: 512 gives SmolVLM one tile. [default: the model's]"
+        help="The side that OFA resizes pictures to. For a transformers model, the longest side (for Qwen-VL, the side "
+        "of a square of that area); 512 gives SmolVLM one tile. For openai:NAME, the longest side that is sent. "
+        "[default: the model's]"
     ),
 ]
 BinSpan = Annotated[int | None, Option(help="The pixels that the location bins cover. [default: the model's]")]
@@ -36,7 +38,9 @@ MissingImage = Annotated[
     training_keys.MissingImage | None,
     Option(help="What OFA sees for a row without a picture: a black one, or none. [default: the model's]"),
 ]
-BoxConvention = Annotated[str | None, Option(help="How a chat model reads and writes boxes. [default: the model's]")]
+BoxConvention = Annotated[
+    ConventionName | None, Option(help=f"{CONVENTION_HELP} [default: a tuned model's own, else {DEFAULT_CONVENTION}]")
+]
 Processor = Annotated[
     list[str] | None,
     Option(
@@ -46,9 +50,13 @@ Processor = Annotated[
 ]
 Endpoint = Annotated[
     str | None,
-    Option(metavar="URL", help="For openai:NAME: the server's address, up to /v1. The key comes from OPENAI_API_KEY."),
+    Option(
+        metavar="URL",
+        help="For openai:NAME: the server's address, such as http://127.0.0.1:8000/v1. "
+        "The key comes from OPENAI_API_KEY.",
+    ),
 ]
-Concurrency = Annotated[int | None, Option(min=1, help="For openai:NAME: requests at a time.")]
+Concurrency = Annotated[int | None, Option(min=1, help="For openai:NAME: the most requests at a time. [default: 8]")]
 Sharing = Annotated[
     bool | None,
     Option(
@@ -59,6 +67,10 @@ Sharing = Annotated[
 ]
 ImageRoot = Annotated[Path | None, Option(help="Image paths are relative to this. [default: each file's folder]")]
 Instructions = Annotated[Path | None, Option(help="A YAML file from task name to a list of templates.")]
+Instruction = Annotated[
+    str | None, Option(help="The template of every row that has no wording, such as 'What is this? <OPTION>'.")
+]
+Columns = Annotated[str | None, Option(help="Which column holds each key of a row, such as image=img,target=label.")]
 Precision = Annotated[
     choices.Precision,
     Option(help="auto is bf16 on a GPU or a processor with bf16 instructions, fp16 on an older GPU, else fp32."),

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from PIL import Image
 from mi_fast.benchmark.built_ins import BUILT_INS
 from mi_fast.data.dataset import Dataset, open_dataset
 from mi_fast.data.instructions import SavedTasks
+from mi_fast.data.row_settings import RowSettings
 from mi_fast.models.decoding import Decoding
 from mi_fast.runtime.errors import UserError
 from mi_fast.runtime.ranks import Ranks
@@ -74,7 +76,7 @@ def best_first(logprobs: np.ndarray) -> np.ndarray:
 class Answerer(ABC):
     """A model that is ready to answer. Only the abstract methods are needed."""
 
-    instructions: SavedTasks = {}  # The templates that it was trained with, by task.
+    instructions: SavedTasks = MappingProxyType({})  # The templates that it was trained with, by task.
     uses_task_names: bool = False  # Whether it was trained on task names in place of instructions.
     is_chat: bool = False  # Whether it may explain itself, so that scoring looks for the answer in its text.
     can_rank: bool = True  # Whether it can give the log-probabilities of options.
@@ -86,6 +88,10 @@ class Answerer(ABC):
     @abstractmethod
     def written_prompt(self, row: Row, wording: Wording) -> Value:
         """What the model is asked, for people to read."""
+
+    def exact_prompt(self, row: Row, wording: Wording) -> str:
+        """The text that the model is given, with its special tokens and after any cut."""
+        return self.written_prompt(row, wording).text
 
     @abstractmethod
     def answer_length(self, text: str, boxes: int) -> int:
@@ -118,8 +124,7 @@ class Answerer(ABC):
         self,
         data: Path,
         files: Sequence[Path],
-        instructions: Path | None = None,
-        image_root: Path | None = None,
+        settings: RowSettings | None = None,
         *,
         needs_target: bool = True,
     ) -> Dataset:
@@ -127,8 +132,7 @@ class Answerer(ABC):
         return open_dataset(
             data,
             files,
-            instructions,
-            image_root,
+            settings=settings or RowSettings(),
             saved=self.instructions,
             built_ins=BUILT_INS,
             task_names=self.uses_task_names,

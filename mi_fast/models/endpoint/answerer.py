@@ -72,6 +72,10 @@ class EndpointAnswerer(Answerer):
     def written_prompt(self, row: Row, wording: Wording) -> Value:
         return Value("text", (self._codec.prompt(row, wording),))
 
+    def exact_prompt(self, row: Row, wording: Wording) -> str:
+        """The user's turn. Only the server knows its chat template."""
+        return self._codec.prompt(row, wording)
+
     def answer_length(self, text: str, boxes: int) -> int:
         return len(sample_answer(text, boxes).encode()) // _BYTES_PER_TOKEN + 1
 
