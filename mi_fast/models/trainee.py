@@ -54,7 +54,7 @@ class Trainee(ABC):
     """One model with one run's rows. Only the abstract methods are needed; the others serve speed or storage."""
 
     planner: PassPlanner | None = None  # Without one, a GPU's memory is not budgeted and there are no CUDA graphs.
-    # If its pictures go through one of our decoders. Training reports damaged ones, and replaces a DALI that is wrong.
+    # If its pictures go through one of our decoders. Training replaces a DALI that is wrong.
     decoder: PillowDecoder | None = None
 
     @abstractmethod
@@ -67,7 +67,7 @@ class Trainee(ABC):
 
     @abstractmethod
     def build(self) -> nn.Module:
-        """The model to train, in fp32 on the CPU and equal on all ranks. It is called once."""
+        """The model, on the CPU and equal on all ranks, with what is trained in fp32. It is called once."""
 
     @abstractmethod
     def loss(self, model: Callable[..., Any], batch: Batch) -> Tensor:
@@ -89,6 +89,10 @@ class Trainee(ABC):
 
     def prepare_partitioning(self, model: nn.Module, declare: Callable[[nn.Module, Tensor], None]) -> None:  # noqa: B027
         """For ZeRO-3. Calls `declare(module, parameter)` where a module uses a parameter without calling its owner."""
+
+    def damaged_pictures(self) -> set[str]:
+        """The names of those that were read only in part, so far."""
+        return self.decoder.damaged if self.decoder else set()
 
     def kernel_cases(self) -> Sequence[Case]:
         """Our ops at the model's shapes, so that each op's back ends can be checked and timed."""

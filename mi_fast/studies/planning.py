@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -106,7 +106,7 @@ class Planner:
         self._device = torch.device("cuda" if torch.cuda.device_count() else "cpu")
         self._ds_config = find_config(effort.ds_config or DEFAULT_FILE, ".json")
         self._vocabularies: dict[Path, _Vocabulary] = {}  # By the folders that runs from scratch need.
-        self._family = cache(family_of)
+        self._family = cache(partial(family_of, revision=config.revision))
         self._start = cache(self._read_start)
         self._source_fingerprint = cache(self._family(config.model).training().source_fingerprint)
         precision, _ = automatic_precision(self._device)
@@ -137,9 +137,9 @@ class Planner:
         for folder, (model, corpus) in self._vocabularies.items():
             if not folder.exists():
                 models = self._family(model).training().for_studies()
-                with atomic(folder) as partial:
-                    partial.mkdir()
-                    models.write_vocabulary(self._config, corpus.whole, partial)
+                with atomic(folder) as unfinished:
+                    unfinished.mkdir()
+                    models.write_vocabulary(self._config, corpus.whole, unfinished)
 
     def _read_start(self, model: str) -> _Start:
         """No weights are downloaded: a model on the hub is known by its name, and later by its commit."""

@@ -14,7 +14,7 @@ def family_of_run(config: TrainConfig, run: RunFolder, ranks: Ranks) -> Family:
     checkpoints = ranks.first(run.checkpoints.all)
     has_same_model = ranks.first(run.stored).get("settings", {}).get("model") == config.model
     if not (checkpoints and has_same_model):
-        return family_of(config.model)
+        return family_of(config.model, config.revision)
     return next(family for family in families.families() if any(family.claims(str(path)) for path in checkpoints))
 
 

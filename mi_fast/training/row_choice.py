@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from mi_fast.data.conversations import opening_of
 from mi_fast.data.dataset import Dataset
 from mi_fast.data.fingerprints import image_digests
 from mi_fast.data.sampling import held_out
@@ -59,6 +60,8 @@ def _basis(settings: dict[str, Any], fingerprint: str) -> dict[str, Any]:
 
 def _question_key(row: Row) -> int:
     """Leaves out the answer, and wording that a task shares, so that mending either moves no row."""
+    if opening := opening_of(row):  # The turns of a conversation stay together: later ones hold the earlier answers.
+        return int.from_bytes(hashlib.blake2b(opening.encode(), digest_size=8).digest())
     own_wording = [template.texts for template in row.templates] if row.instruction_origin == "rows" else []
     fields = {
         name: value.text if value.kind != "image" else Path(value.text).name for name, value in row.fields.items()

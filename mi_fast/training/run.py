@@ -62,14 +62,13 @@ def train(
 
 def _summarise(trainer: Trainer) -> None:
     progress = trainer.progress
-    if decoder := trainer.trainee.decoder:
-        say_damaged({name for own in trainer.ranks.gather(decoder.damaged) for name in own})
+    say_damaged({name for own in trainer.ranks.gather(trainer.trainee.damaged_pictures()) for name in own})
     summaries = list(trainer.skips.summaries())
     if len(summaries) < trainer.skips.total:  # Otherwise each has been said already.
         for summary in summaries:
             say(f"Skipped {summary}")
     counts = {
-        "rows skipped for an unreadable image or a box outside it": progress.skipped_rows,
+        "rows skipped as unusable": progress.skipped_rows,
         "steps skipped as not finite": progress.skipped_steps,
         "prompts or targets cut to fit": progress.cut_sequences,
     }
