@@ -92,6 +92,7 @@ def test_a_target_is_read_back_as_itself(make_row, convention, record):
         "[[100, 300], [500, 800]]",
         "From the top-left corner (100, 300) to the bottom-right corner (500, 800).",
         "100, 300, 500, 800",
+        "[0.1, 0.3, 0.5, 0.8]",
         "Box: 100 300 500 800.",
         '{"id": 1, "y_min": 300, "x_min": 100, "y_max": 800, "x_max": 500}',
         "- **x1**: 100\n- **y1**: 300\n- **x2**: 500\n- **y2**: 800",
@@ -104,6 +105,13 @@ def test_a_target_is_read_back_as_itself(make_row, convention, record):
 def test_a_box_is_found_as_models_write_it(make_row, text):
     row = make_row("What does <REGION> hold?", region=OTHER, output="box")
     assert ChatCodec().read(row, text).to_json() == BOX
+
+
+def test_a_box_far_outside_the_picture_is_clipped_and_mentioned_once(make_row, capsys):
+    codec = ChatCodec("pixels")
+    for _ in range(2):
+        assert codec.read(make_row(output="box"), "[100, 30, 500, 800]").to_json() == [100, 30, 200, 100]
+    assert capsys.readouterr().err.count("--box-convention") == 1
 
 
 def test_location_tokens_keep_their_own_convention(make_row):

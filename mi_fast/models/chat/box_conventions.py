@@ -15,6 +15,7 @@ CONVENTION_HELP = (
     "0-1000-yx (Gemini: y before x), 0-100, fractions (LLaVA) or pixels. Rows and results stay in pixels."
 )
 _PIXEL_DECIMALS = 2
+_OVERFLOW = 1.2
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,6 +40,12 @@ class BoxConvention:
         """In pixels, and clipped to the picture."""
         scaled = _rescaled(self._ordered(numbers), old=self._spans(size), new=size)
         return Box(*(round(float(number), _PIXEL_DECIMALS) for number in clip(scaled, *size)))
+
+    def overflows(self, numbers: Sequence[float], size: Size) -> bool:
+        """Whether a box lies so far outside the picture that it is likely in another convention."""
+        box = self._ordered(numbers)
+        width, height = self._spans(size)
+        return max(box.x0, box.x1) > _OVERFLOW * width or max(box.y0, box.y1) > _OVERFLOW * height
 
     def pattern(self) -> str:
         return "[ymin, xmin, ymax, xmax]" if self.y_first else "[xmin, ymin, xmax, ymax]"

@@ -1,7 +1,7 @@
 """Finds the boxes in what a chat model wrote."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -43,6 +43,19 @@ class FoundBox(NamedTuple):
     start: int
     end: int
     box_px: Box
+    overflows: bool  # Whether it was far outside the picture before it was clipped.
+
+
+def _found(span: tuple[int, int], numbers: Sequence[float], convention: BoxConvention, size: Size) -> FoundBox:
+    # Many models write fractions whatever they are asked. Where whole numbers are due, nothing else can be meant.
+    are_fractions = max(numbers) <= 1 and any(isinstance(number, float) for number in numbers)
+    if are_fractions and not convention.decimals:
+        convention = replace(convention, span=1)
+    return FoundBox(*span, box_px=convention.read(numbers, size), overflows=convention.overflows(numbers, size))
+
+
+def _number(written: str) -> float:
+    return float(written) if "." in written else int(written)
 
 
 def _corners(named: dict[str, float]) -> Box | None:
@@ -62,9 +75,9 @@ def _named_boxes(text: str, convention: BoxConvention, size: Size) -> Iterator[F
     for found in _FOUR_NAMED.finditer(text):
         _, *names_and_numbers = found.groups()
         names = [name.lower().replace("_", "") for name in names_and_numbers[::2]]
-        numbers = map(float, names_and_numbers[1::2])
+        numbers = map(_number, names_and_numbers[1::2])
         if corners := _corners(dict(zip(names, numbers))):
-            yield FoundBox(*found.span(1), x_first.read(corners, size))
+            yield _found(found.span(1), corners, x_first, size)
 
 
 def find_boxes(text: str, convention: BoxConvention, size: Size) -> list[FoundBox]:
@@ -72,8 +85,8 @@ def find_boxes(text: str, convention: BoxConvention, size: Size) -> list[FoundBo
     candidates = list(_named_boxes(text, convention, size))
     for form, own_convention in (*((form, convention) for form in _PLAIN_FORMS), *_TOKEN_FORMS):
         for found in form.finditer(text):
-            numbers = [float(number) for number in found.groups()]
-            candidates.append(FoundBox(*found.span(), own_convention.read(numbers, size)))
+            numbers = [_number(written) for written in found.groups()]
+            candidates.append(_found(found.span(), numbers, own_convention, size))
 
     boxes: list[FoundBox] = []
     for candidate in sorted(candidates):

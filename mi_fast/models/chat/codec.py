@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from mi_fast.data.pictures import open_picture
 from mi_fast.models.chat.box_conventions import DEFAULT_CONVENTION, convention_named
 from mi_fast.models.chat.box_reading import find_boxes, says_no_box
+from mi_fast.runtime.console import say
 from mi_fast.runtime.errors import UserError, located
 from mi_fast.schema.geometry import Box, Size, check_inside
 from mi_fast.schema.outputs import BOX_OUTPUTS
@@ -71,6 +72,7 @@ class ChatCodec:
     def __init__(self, box_convention: str | None = None) -> None:
         self.box_convention = box_convention or DEFAULT_CONVENTION
         self._convention = convention_named(self.box_convention)
+        self._has_doubted = False
 
     def describe(self) -> dict[str, object]:
         """For `Answerer.describe`."""
@@ -152,8 +154,15 @@ class ChatCodec:
         return found.box_px
 
     def _boxes(self, row: Row, text: str, size: Size) -> Value | None:
+        written = find_boxes(text, self._convention, size)
+        if not self._has_doubted and any(found.overflows for found in written):
+            self._has_doubted = True
+            say(
+                f"{row.place}: the model wrote a box far outside the picture, read as {self.box_convention}. "
+                "If it often does, try another --box-convention."
+            )
         # A model may give one box twice, in its prose and again in its JSON.
-        boxes = list(dict.fromkeys(found.box_px for found in find_boxes(text, self._convention, size)))
+        boxes = list(dict.fromkeys(found.box_px for found in written))
         if not boxes:
             return None
         for option in row.options:
