@@ -23,14 +23,22 @@ def _printed_type(cell: str) -> type:
 
 
 def typed_columns(rows: Iterable[Mapping[str, str]]) -> set[str]:
-    """The columns in which every cell is a float, or every cell a boolean. In any other, 2.0 and True are text."""
-    types: dict[str, set[type]] = {}
+    """The columns in which every cell is a float, or every cell a boolean. In any other, 2.0 and True are text.
+
+    All rows have the same columns. Most files show in their first row that every column is text.
+    """
+    types: dict[str, type | None] | None = None  # Of the columns that may still be typed; None while one is empty.
     for cells in rows:
-        for column, cell in cells.items():
-            if cell:
-                types.setdefault(column, set()).add(_printed_type(cell))
-    typed = {column for column, found in types.items() if found in ({float}, {bool})}
-    return typed.difference(_NAME_COLUMNS)
+        if types is None:
+            types = {column: None for column in cells if column not in _NAME_COLUMNS}
+        for column, earlier in list(types.items()):
+            if cell := cells[column]:
+                types[column] = found = _printed_type(cell)
+                if found is str or earlier not in (None, found):
+                    del types[column]
+        if not types:
+            break
+    return {column for column, found in (types or {}).items() if found}
 
 
 def _as_in_json(cell: str) -> str:
@@ -65,8 +73,18 @@ def _value_cell(cell: str) -> Any:
 
 def _as_its_option(cell: str, options: list) -> str | None:
     """An answer is spelt as its option is: True is the option "True" or the option true, whichever there is."""
+    if cell in options:
+        return cell
     spellings = {scalar_text(option) for option in options if isinstance(option, str | int | float)}
     return next((spelling for spelling in (cell, _as_in_json(cell)) if spelling in spellings), None)
+
+
+def _may_be_literal(cell: str) -> bool:
+    return cell[0] in "[({" or cell[0].isspace()
+
+
+def _is_always_text(column: str, cells: Mapping[str, str]) -> bool:
+    return column in _NAME_COLUMNS or (column in _ANSWER_COLUMNS and cells.get("output") == "text")
 
 
 def read_cells(cells: Mapping[str, str], typed: set[str]) -> dict[str, Any]:
@@ -79,8 +97,10 @@ def read_cells(cells: Mapping[str, str], typed: set[str]) -> dict[str, Any]:
             record[column] = _as_in_json(cell)
         elif column in _LIST_COLUMNS:
             record[column] = _list_cell(column, cell)
-        elif column in _NAME_COLUMNS or (column in _ANSWER_COLUMNS and cells.get("output") == "text"):
+        elif not _may_be_literal(cell) or _is_always_text(column, cells):
             record[column] = cell
+        elif column == "scoring":
+            record[column] = parse_literal(cell) or cell
         else:
             record[column] = _value_cell(cell)
 

@@ -7,10 +7,11 @@ import tempfile
 import zlib
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import groupby
+from itertools import groupby, islice
 from pathlib import Path
 from typing import IO, Any
 
@@ -18,12 +19,18 @@ import msgspec
 import numpy as np
 
 from mi_fast.data import formats
+from mi_fast.data.columns import Columns, check_columns
+from mi_fast.data.conversations import is_conversation
 from mi_fast.data.formats import Report, fail
 from mi_fast.data.image_sources import find_image
-from mi_fast.data.instructions import Instructions
+from mi_fast.data.image_sources.embedded import EmbeddedPicture
+from mi_fast.data.instructions import Instructions, SavedTasks
+from mi_fast.data.picture_forms import is_picture_text
+from mi_fast.data.row_files import RowFile
 from mi_fast.data.row_index import RowIndex
 from mi_fast.data.row_settings import RowSettings
 from mi_fast.data.rows import RowParser, decide_for_text, has_text_answers
+from mi_fast.data.wrong_places import WrongPlace, check_first_record
 from mi_fast.runtime.console import say
 from mi_fast.runtime.errors import UserError, located
 from mi_fast.runtime.files import naming
@@ -41,6 +48,8 @@ class _Head(msgspec.Struct, gc=False):
     task: Any = None
     image: Any = None
     task_name: Any = None  # A sign of a row in the benchmark's original format.
+    conversations: Any = None
+    messages: Any = None
 
 
 _head_decoder = msgspec.json.Decoder(_Head)
@@ -54,6 +63,16 @@ def _head_of(line: bytes) -> _Head:
         raise
 
 
+def _check_holds_rows(path: Path) -> None:
+    """Goes by the first line of a JSONL file. If that is no record, its fault is reported in its turn."""
+    for _, _, line in islice(formats.lines(path), 1):
+        try:
+            record = formats.parse_line(line)
+        except UserError:
+            return
+        check_first_record(path, record)
+
+
 @dataclass(eq=False)
 class _File:
     path: Path
@@ -62,6 +81,7 @@ class _File:
     unnamed_task: str  # The task of a row that names none.
     is_converted: bool = False  # If so, its rows are in the spool, the dataset's temporary file.
     stamp: tuple[int, int] | None = None  # To notice a change after it was indexed.
+    shared: Record = field(default_factory=dict)  # Keys that all its rows have, such as a long list of options.
 
 
 def _stamp(status: os.stat_result) -> tuple[int, int]:
@@ -69,21 +89,29 @@ def _stamp(status: os.stat_result) -> tuple[int, int]:
 
 
 class Dataset:
-    """Plain JSONL is read in place. Other formats, and the benchmark's original rows, go into a temporary file.
+    """Plain JSONL is read in place. Any other rows go into a temporary file, without the pictures that they hold.
 
     A row that names no task has its file's name as one. The shards of a file share it, unless `shards_apart` is set.
     """
 
     def __init__(
-        self, paths: Sequence[Path], parser: RowParser, report: Report = fail, *, shards_apart: bool = False
+        self,
+        paths: Sequence[Path],
+        parser: RowParser,
+        report: Report = fail,
+        *,
+        columns: Columns | None = None,
+        shards_apart: bool = False,
     ) -> None:
         self.parser = parser
         self.files: list[_File] = []
         self.dropped: Counter[str] = Counter()
         self._built_ins = parser.built_ins
         self._report = report
+        self._columns = columns or {}
         self._index = RowIndex()
         self._spool: IO[bytes] | None = None
+        self._spool_size = 0
         self._answers_in_text: dict[str, bool] = {}
 
         digest = hashlib.sha256()
@@ -93,9 +121,9 @@ class Dataset:
             file = _File(path, folder=str(path.parent), first_row=len(self), unnamed_task=unnamed_task)
             self.files.append(file)
             try:
-                self._index_file(file)
-                with path.open("rb") as content:
-                    digest.update(hashlib.file_digest(content, "sha256").digest())
+                digest.update(self._index_file(file))
+            except WrongPlace:
+                raise
             except UserError as error:
                 report(error)
         self.fingerprint = digest.hexdigest()[:16]
@@ -104,20 +132,35 @@ class Dataset:
         for reason, count in self.dropped.items():
             say(f"Dropped {count:,} of {self._built_ins.name}'s rows: {reason}")
 
-    def _index_file(self, file: _File) -> None:
-        if formats.is_seekable_jsonl(file.path) and self._index_in_place(file):
-            return
-        with naming(tempfile.gettempdir()):  # If that disk is full, the error says which one it is.
-            self._index_converted(file)
+    def _index_file(self, file: _File) -> bytes:
+        """Returns a digest of its content."""
+        if self._columns or not (formats.is_seekable_jsonl(file.path) and self._index_in_place(file)):
+            source = RowFile(file.path, self._columns, self._report)
+            with naming(tempfile.gettempdir()):  # If that disk is full, the error says which one it is.
+                digest = self._index_converted(file, source)
+            if source.has_pictures or self._columns:  # The references tell the pictures without a second reading.
+                return digest
+        with file.path.open("rb") as content:
+            return hashlib.file_digest(content, "sha256").digest()
+
+    def _needs_converting(self, head: _Head, line: bytes) -> bool:
+        image = head.image
+        if image and (not isinstance(image, str) or is_picture_text(image)):
+            return True
+        if head.task_name is None and head.conversations is None and head.messages is None:
+            return False
+        record = formats.parse_line(line)
+        return is_conversation(record) or self._built_ins.is_upstream_row(record)
 
     def _index_in_place(self, file: _File) -> bool:
-        """False, with nothing added, if the file turns out to hold the benchmark's original rows."""
+        """False, with nothing added, if the file turns out to hold rows that must be converted."""
+        _check_holds_rows(file.path)
         file.stamp = _stamp(file.path.stat())
         faults = []  # Held back, since a file that is converted after all reports its faults then.
         for number, offset, line in formats.lines(file.path):
             try:
                 head = _head_of(line)
-                if head.task_name is not None and self._built_ins.is_upstream_row(formats.parse_line(line)):
+                if self._needs_converting(head, line):
                     self._index.forget_from(file.first_row)
                     return False
                 self._index.add(
@@ -136,35 +179,41 @@ class Dataset:
             self._report(UserError(fault))
         return True
 
-    def _spool_record(self, spool: IO[bytes], file: _File, number: int, record: Record) -> None:
-        with located(f"{file.path}:{number}"):
-            if self._built_ins.is_upstream_row(record):
-                record = self._built_ins.convert(record)
-            line = msgspec.json.encode(record, enc_hook=str)
-            self._index.add(
-                line_number=number,
-                offset=spool.tell(),
-                size=len(line),
-                task=record.get("task"),
-                unnamed_task=file.unnamed_task,
-                image=record.get("image"),
-            )
-        spool.write(line)
+    def _spool_record(self, spool: IO[bytes], file: _File, number: int, record: Record) -> bytes:
+        line = msgspec.json.encode(record, enc_hook=str)
+        self._index.add(
+            line_number=number,
+            offset=self._spool_size,
+            size=len(line),
+            task=record.get("task"),
+            unnamed_task=file.unnamed_task,
+            image=record.get("image"),
+        )
+        self._spool_size += spool.write(line)
+        return line
 
-    def _index_converted(self, file: _File) -> None:
+    def _index_converted(self, file: _File, source: RowFile) -> bytes:
+        """Returns a digest of its records, wherever the file lies."""
         file.is_converted = True
+        file.shared = source.shared
         if self._spool is None:
             self._spool = tempfile.TemporaryFile()  # noqa: SIM115 (it lives as long as the dataset)
+        digest = hashlib.sha256(msgspec.json.encode(file.shared))
+        own_path = os.fsencode(file.path.absolute())
         try:
-            for number, record in formats.records(file.path, self._report):
-                try:
-                    self._spool_record(self._spool, file, number, record)
-                except Dropped as reason:
-                    self.dropped[str(reason)] += 1
-                except UserError as error:
-                    self._report(error)
+            with closing(source.records()) as records:
+                for number, record in records:
+                    try:
+                        for instance in self.parser.instances(record):
+                            line = self._spool_record(self._spool, file, number, instance)
+                            digest.update(line.replace(own_path, b""))
+                    except Dropped as reason:
+                        self.dropped[str(reason)] += 1
+                    except UserError as error:
+                        self._report(UserError(f"{file.path}:{number}: {error}"))
         finally:
             self._spool.flush()  # `check` goes on to read the rows before a fault.
+        return digest.digest()
 
     def __len__(self) -> int:
         return len(self._index)
@@ -203,16 +252,23 @@ class Dataset:
     def place(self, index: int) -> str:
         return f"{self._file(index).path}:{self._index.line_numbers[index]}"
 
+    def shared_keys(self) -> list[Record]:
+        """What `lines` leaves out, because all the rows of a file have it. Shards that agree count as one."""
+        return [shared for shared, _ in groupby(file.shared for file in self.files) if shared]
+
+    def _record(self, file: _File, index: int) -> Record:
+        record = formats.parse_line(self._read(file, index))
+        return record | file.shared if file.shared else record
+
     def record(self, index: int) -> Record:
         with located(self.place(index)):
-            return formats.parse_line(self._read(self._file(index), index))
+            return self._record(self._file(index), index)
 
     def _parsed(self, index: int) -> Row:
         file = self._file(index)
         place = f"{file.path}:{self._index.line_numbers[index]}"
         with located(place):
-            record = formats.parse_line(self._read(file, index))
-            return self.parser.parse(record, place, file.folder, file.unnamed_task)
+            return self.parser.parse(self._record(file, index), place, file.folder, file.unnamed_task)
 
     def __getitem__(self, index: int) -> Row:
         row = self._parsed(index)
@@ -282,7 +338,11 @@ class Dataset:
         root = os.path.commonpath([file.path.parent.absolute() for file in self.files])
         folders = {file: "" if self.parser.image_root else os.path.relpath(file.folder, root) for file in self.files}
         keys = np.empty(len(rows), np.uint32)
+        first_uses: dict[int, int] = {}
         for slot, (index, written) in enumerate(self._written_images(rows)):
+            if EmbeddedPicture.accepts(written):  # In the order of their file, which some can only be read fast in.
+                keys[slot] = first_uses.setdefault(hash(find_image(written)), index)
+                continue
             if written is None:
                 name = str(index)
             else:
@@ -305,25 +365,28 @@ def _instruction_folders(data: Path, files: Sequence[Path]) -> list[Path]:
 def open_dataset(
     data: Path,
     files: Sequence[Path],
-    instructions: Path | None = None,
-    image_root: Path | None = None,
-    saved: Mapping[str, Sequence[str]] | None = None,
     *,
     built_ins: BuiltIns,
     settings: RowSettings | None = None,
+    saved: SavedTasks | None = None,
     task_names: bool = False,
     needs_target: bool = True,
     shards_apart: bool = False,
     report: Report = fail,
 ) -> Dataset:
     """`files` are those of `data` to read. `saved` holds the model's own templates."""
-    settings = settings or RowSettings(instructions=instructions, image_root=image_root)
-    instructions, image_root = settings.instructions, settings.image_root
+    settings = settings or RowSettings()
+    image_root = settings.image_root
     if image_root and not image_root.is_dir():
         raise UserError(f"{image_root}: no such folder, so it cannot be the image root")
-    wording = Instructions(built_ins, instructions, folders=_instruction_folders(data, files), saved=saved)
+    wording = Instructions(built_ins, settings.instructions, folders=_instruction_folders(data, files), saved=saved)
     root = str(image_root) if image_root else None
-    parser = RowParser(wording, root, task_names=task_names, needs_target=needs_target)
+    parser = RowParser(
+        wording, root, instruction=settings.instruction, task_names=task_names, needs_target=needs_target
+    )
+    if settings.columns:
+        names = (names for path in files for names in RowFile(path, settings.columns, fail).column_names())
+        check_columns(settings.columns, names, needs_target=needs_target)
 
     has_faults = False
 
@@ -333,7 +396,8 @@ def open_dataset(
         report(error)
 
     # A dataset stops at the first fault only if it is handed `fail` itself.
-    dataset = Dataset(files, parser, report=fail if report is fail else note, shards_apart=shards_apart)
+    each_fault = fail if report is fail else note
+    dataset = Dataset(files, parser, each_fault, columns=settings.columns, shards_apart=shards_apart)
     if not len(dataset) and not has_faults:
         report(UserError(f"{data}: has no rows"))
     wording.check_names(dataset.task_names)

@@ -1,8 +1,6 @@
 """What tells data from other data: the content of rows and pictures, wherever they lie and however a path is spelt."""
 
 import hashlib
-import os
-import stat
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -15,6 +13,7 @@ import msgspec
 import numpy as np
 
 from mi_fast.data.dataset import Dataset
+from mi_fast.data.file_stamps import SETTLING_NS, cache_folder, file_status, short_hash
 from mi_fast.data.image_sources import is_image
 from mi_fast.data.image_sources.file import ImageFile
 from mi_fast.runtime.console import progress
@@ -27,19 +26,13 @@ _FILES_PER_JOB = 256
 _BLOCK_BYTES = 1 << 20
 _LEAST_BYTES_WORTH_REMEMBERING = 64 << 20
 _MOST_REMEMBERED = 4_000_000
-_SETTLING_NS = 2 * 10**9  # A file system's clock may be this coarse, so a newer file could change under one stamp.
-
-
-def _short_hash(content: bytes) -> int:
-    return int.from_bytes(hashlib.blake2b(content, digest_size=8).digest())
 
 
 class _DigestCache:
     """The digests of files that were read before, by a stamp that any write changes. Losing it only costs time."""
 
     def __init__(self) -> None:
-        cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))  # noqa: PTH111
-        self._path = cache / "mi_fast" / "picture-digests.npy"
+        self._path = cache_folder() / "picture-digests.npy"
         self._pairs = np.empty((0, 2), np.uint64)  # Stamp and digest, oldest first.
         with suppress(OSError, ValueError, EOFError):
             self._pairs = np.load(self._path).reshape(-1, 2)
@@ -60,18 +53,6 @@ class _DigestCache:
             with tempfile.TemporaryDirectory(dir=self._path.parent) as folder:  # Other commands may be here too.
                 np.save(Path(folder, self._path.name), pairs)
                 Path(folder, self._path.name).replace(self._path)
-
-
-def _status(path: str) -> tuple[int, int, int]:
-    """The stamp, size and time of last change. All are 0 for what is not a file."""
-    try:
-        status = os.stat(path)  # noqa: PTH116 (hot path)
-    except (OSError, ValueError):
-        return 0, 0, 0
-    if not stat.S_ISREG(status.st_mode):
-        return 0, 0, 0
-    facts = status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
-    return _short_hash(repr(facts).encode()), status.st_size, status.st_ctime_ns
 
 
 def _digest(path: str) -> int:
@@ -96,7 +77,7 @@ def _in_threads(label: str, work: Callable[[str], Any], paths: Sequence[str]) ->
 def file_digests(paths: Sequence[str]) -> np.ndarray:
     """uint64, from each file's whole content; 0 for an unreadable one. A large set of files is read only once."""
     started_ns = time.time_ns()
-    statuses = np.array(_in_threads("Finding pictures", _status, paths), np.uint64)
+    statuses = np.array(_in_threads("Finding pictures", file_status, paths), np.uint64)
     stamps, sizes, changed_ns = statuses.reshape(-1, 3).T
     cache = _DigestCache() if sizes.sum() >= _LEAST_BYTES_WORTH_REMEMBERING else None
     digests = cache.look_up(stamps) if cache else np.full(len(paths), UNREADABLE, np.uint64)
@@ -105,7 +86,7 @@ def file_digests(paths: Sequence[str]) -> np.ndarray:
     unread = [paths[index] for index in unknown.tolist()]
     digests[unknown] = np.array(_in_threads("Reading pictures", _digest, unread), np.uint64)
 
-    is_settled = changed_ns[unknown] < started_ns - _SETTLING_NS
+    is_settled = changed_ns[unknown] < started_ns - SETTLING_NS
     was_read = digests[unknown] != UNREADABLE
     to_remember = unknown[is_settled & was_read]
     if cache and len(to_remember):
@@ -158,6 +139,8 @@ def rows_fingerprint(dataset: Dataset, rows: np.ndarray) -> str:
     """Of everything in those rows but their pictures. `rows` are sorted, as everywhere here."""
     sizes = {task: len(own) for task, own in dataset.rows_by_task(rows).items()}  # A file's name can be the task.
     digest = hashlib.sha256(repr(sizes).encode())
+    for shared in dataset.shared_keys():
+        digest.update(msgspec.json.encode(shared))
     for line in dataset.lines(rows):
         digest.update(_content_of(line).json)
     return digest.hexdigest()[:16]
@@ -185,7 +168,7 @@ def picture_digests(dataset: Dataset, rows: np.ndarray) -> np.ndarray:
     for position, number in uses:
         digest = by_number[number]
         if earlier := by_row[position]:
-            digest = _short_hash(b"%d %d" % (earlier, digest))
+            digest = short_hash(b"%d %d" % (earlier, digest))
         by_row[position] = digest
     return np.array(by_row, np.uint64)
 

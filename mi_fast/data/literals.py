@@ -6,7 +6,10 @@ import re
 import warnings
 from typing import Any
 
+import msgspec
+
 _MAX_PRINTED_CHARS = 1 << 20
+_json_decoder = msgspec.json.Decoder()
 _CLOSERS = {"[": "]", "(": ")", "{": "}"}
 _TOKEN = re.compile(
     r"""
@@ -65,6 +68,10 @@ def parse_literal(text: str) -> list | dict | None:
     text = text.strip()
     if not text or _CLOSERS.get(text[0]) != text[-1]:
         return None
+    try:
+        return _json_decoder.decode(text)  # By far the commonest, and several times faster than what follows.
+    except (ValueError, RecursionError):
+        pass
     for parse in (json.loads, _printed):
         try:
             # The round trip turns tuples into lists, and fails on sets and on halves of characters.

@@ -6,17 +6,15 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
+from mi_fast.data.picture_forms import REFERENCE_MARK, is_picture_text
+from mi_fast.data.row_settings import columns_flag
 from mi_fast.runtime.errors import UserError, brief
-
-EMBEDDED_PICTURE = "holds the picture itself, which is not read; save each picture as a file, and give its path"
 
 MAX_PATH_CHARS = 4096
 _MAX_DEPTH = 4  # How far into a field's lists and objects a picture is looked for.
 _MAX_ITEMS = 16
 _MAX_KEY_CHARS = 40
 _URL = re.compile(r"[a-z][a-z0-9+.-]+://|https?:/", re.IGNORECASE)  # pathlib drops one of the two slashes.
-# JPEG, PNG, GIF, WebP, TIFF and BMP, or a file that is boxed as HEIC and AVIF are.
-_BASE64_PICTURE = re.compile(r"(/9j/|iVBORw0KGgo|R0lGOD|UklGR|SUkqA|TU0AK|Qk[0-3]|AAAA..Z0eXB)[\w+/=\s-]{40}", re.ASCII)
 _PRINTED_BYTES = ("b'\\xff\\xd8", "b'\\x89PNG", "{'bytes': b")  # What pandas writes into a CSV file.
 _PICTURE_NAME = re.compile(
     r"\S\.(jpe?g|jfif|jp2|jxl|png|webp|gif|bmp|tiff?|avif|hei[cf]|p[bgp]m|dcm|dng|svg)([?#]\S*)?\s*$", re.IGNORECASE
@@ -35,19 +33,27 @@ def is_url(path: str) -> bool:
     return _URL.match(path) is not None
 
 
-def is_embedded_picture(value: object) -> bool:
+def is_picture_name(name: str) -> bool:
+    return _PICTURE_NAME.search(name[-MAX_PATH_CHARS:]) is not None
+
+
+def is_printed_picture(value: object) -> bool:
+    return isinstance(value, str) and value.startswith(_PRINTED_BYTES)
+
+
+def _is_picture_itself(value: object) -> bool:
     if isinstance(value, str):
-        return value.startswith(("data:image/", *_PRINTED_BYTES)) or _BASE64_PICTURE.match(value) is not None
+        return is_picture_text(value) or is_printed_picture(value) or REFERENCE_MARK in value
     if isinstance(value, Mapping):
-        return bool(value.get("bytes"))  # As Hugging Face stores pictures.
-    return isinstance(value, bytes | bytearray) or hasattr(value, "getpixel")
+        return bool(value.get("bytes")) or (len(value) == 1 and _is_picture_itself(value.get("image")))
+    return isinstance(value, bytes | bytearray)
 
 
 def _holds_a_picture(value: object, depth: int = 0) -> bool:
-    if is_embedded_picture(value):
+    if _is_picture_itself(value):
         return True
     if isinstance(value, str | os.PathLike):
-        return _PICTURE_NAME.search(str(value)[-MAX_PATH_CHARS:]) is not None
+        return is_picture_name(str(value))
     if isinstance(value, Mapping):
         value = list(value.values())
     if isinstance(value, list | tuple) and depth < _MAX_DEPTH:
@@ -75,10 +81,10 @@ def check_no_picture_is_dropped(record: Mapping[str, Any], unused: Sequence[str]
         value = record[key]
         if not _is_dropped(key, value, fills_a_slot=key not in unused):
             continue
-        if is_embedded_picture(value):
-            cause = f"{EMBEDDED_PICTURE} as `image`"
+        if _is_picture_itself(value):
+            cause = f"holds the picture itself; say so with {columns_flag('image', key)}"
         elif isinstance(value, str) and is_url(value):
             cause = "is a picture's URL, and nothing is fetched; download it, and give its path as `image`"
         else:
-            cause = "names a picture; call that field `image`, or remove it if the row needs no picture"
+            cause = f"names a picture; say so with {columns_flag('image', key)}, or remove it if the row needs none"
         raise UserError(f"the row has no `image`, but {brief(key)} {cause}")

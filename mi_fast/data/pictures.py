@@ -13,6 +13,7 @@ from mi_fast.data.deep_pictures import colour_in_eight_bits, grey_in_eight_bits,
 from mi_fast.data.picture_repair import JPEG_END, JPEG_START, PNG_START, without_metadata
 from mi_fast.runtime.console import say
 from mi_fast.runtime.errors import UnusableRow, counted
+from mi_fast.runtime.extras import require_extra
 from mi_fast.schema.images import ImageSource
 
 MAX_PIXELS = 120_000_000
@@ -20,7 +21,7 @@ MAX_PIXELS = 120_000_000
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "PPM", "JPEG2000")
 _ENDINGS = {"JPEG": JPEG_END, "PNG": b"IEND\xaeB`\x82"}
 _DECODED_IN_ORDER = ("JPEG", "MPO", "PNG", "GIF", "BMP", "TIFF", "PPM")  # The others decode whole or not at all.
-_HEIC_BRANDS = (b"ftypheic", b"ftypheix", b"ftypmif1", b"ftypmsf1")
+_HEIC_BRANDS = (b"ftypheic", b"ftypheix", b"ftyphevc", b"ftyphevx", b"ftypheim", b"ftypheis", b"ftypmif1", b"ftypmsf1")
 _NO_PIXELS = "the file is damaged before its first pixel"
 _WHITE = (255, 255, 255, 255)
 
@@ -83,19 +84,29 @@ def check_exists(source: ImageSource) -> None:
 def _why_no_picture(data: bytes) -> str:
     if not data:
         return "the file is empty"
-    if data[4:12] in _HEIC_BRANDS:
-        return "HEIC is not read; convert the picture to JPEG"
     if data.startswith(b"version https://git-lfs"):
         return "a Git LFS pointer in place of the picture; run `git lfs pull`"
     if data.startswith((JPEG_START, PNG_START)):
         return _NO_PIXELS
-    return f"not a picture in any of {', '.join(_FORMATS)}"
+    return f"not a picture in any of {', '.join(_FORMATS)}, HEIC"
+
+
+def _open_heic(data: bytes) -> ImageFile.ImageFile:
+    require_extra("heic", "HEIC")
+    from pillow_heif import HeifImageFile  # Not registered with Pillow, which would change it for the whole process.
+
+    try:
+        return HeifImageFile(io.BytesIO(data))
+    except SyntaxError as error:
+        raise ValueError(f"{_NO_PIXELS} ({str(error).strip()})") from None
 
 
 def _open(data: bytes) -> ImageFile.ImageFile:
     try:
         return Image.open(io.BytesIO(data), formats=_FORMATS)
     except Image.UnidentifiedImageError:
+        if data[4:12] in _HEIC_BRANDS:
+            return _open_heic(data)
         raise ValueError(_why_no_picture(data)) from None
     except OSError as error:
         raise ValueError(f"{_NO_PIXELS} ({error})") from None
@@ -113,6 +124,8 @@ def _stored_orientation(image: Image.Image) -> int:
 
 
 def _turn_needed(image: Image.Image, upright: bool) -> int:
+    if image.format == "HEIF":
+        return 1  # Its rotation is part of decoding it. The EXIF data only repeats that.
     if image.format != "TIFF":
         return _stored_orientation(image) if upright else 1
     if upright:
@@ -176,7 +189,7 @@ def _decoded(picture: Picture, least_side: int | None = None) -> Image.Image:
     """In eight bits. With `least_side`, a JPEG may come out smaller than it is."""
     image = _open(picture.data)
     has_deep_colour = is_deep_colour(image)
-    if least_side:
+    if least_side and image.format != "HEIF":  # That would decode its thumbnail instead.
         image.draft(None, (least_side, least_side))
     try:
         image.load()

@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 
 from mi_fast.data.box_input import BOX_FORMATS
 from mi_fast.metrics.registry import METRICS
-from mi_fast.runtime.errors import UserError, brief, misspelling, suggestion
+from mi_fast.runtime.errors import UserError, brief, brief_list, misspelling, suggestion
 from mi_fast.schema.outputs import OUTPUTS
 from mi_fast.schema.rows import Record
 from mi_fast.schema.templates import OPTIONS, RESERVED_KEYS, Template
 
+SCORING = "scoring"  # Not a reserved key: a row may also have a field of this name.
 # The keys that take one of a few words.
 _CHOICES = {
     "output": OUTPUTS,
@@ -34,7 +35,7 @@ def present_keys(written: Mapping[str, Any]) -> Record:
     """The record without the keys that hold nothing. Checks those that take one of a few words."""
     record = {key: value for key, value in written.items() if value is not None}
     for key in _ABSENT_IF_EMPTY:
-        if record.get(key) in ("", []):
+        if isinstance(value := record.get(key), str | list) and not value:  # An image may be an array.
             del record[key]
     for key, choices in _CHOICES.items():
         if key in record and record[key] not in choices:
@@ -58,13 +59,13 @@ def _check_no_slot_is_miswritten(names: Sequence[str], templates: tuple[Template
 def check_keys(keys: tuple[str, ...], templates: tuple[Template, ...]) -> KeyUse:
     """Refuses a slot that no key fills, and a key that looks like a slip."""
     slots = tuple(dict.fromkeys(slot for template in templates for slot in template.slots))
-    known = {*slots, *RESERVED_KEYS, OPTIONS}
+    known = {*slots, *RESERVED_KEYS, OPTIONS, SCORING}
     unused = tuple(key for key in keys if key not in known)
 
     for slot in slots:
         if slot not in keys:
             name = "OPTION" if slot == OPTIONS else slot.upper()
-            hint = misspelling(slot, unused)
+            hint = misspelling(slot, unused) or (f"; it has {brief_list(unused)}" if unused else "")
             raise UserError(f"the instruction has the slot <{name}>, and the row has no {slot!r}{hint}")
 
     absent_keys = set(_OPTIONAL_KEYS).difference(keys)
@@ -77,16 +78,3 @@ def check_keys(keys: tuple[str, ...], templates: tuple[Template, ...]) -> KeyUse
         unshown += [OPTIONS, "option"]
     _check_no_slot_is_miswritten(unshown, templates)
     return KeyUse(slots=tuple(slot for slot in slots if slot != OPTIONS), unused=unused)
-
-
-def check_is_no_other_format(record: Mapping[str, Any]) -> None:
-    """For a record that could not be parsed: names the format that it seems to be in."""
-    has_annotations = isinstance(record.get("annotations"), list)
-    has_image_list = isinstance(record.get("images"), list) and "info" in record
-    if has_annotations or has_image_list:
-        raise UserError("this is a COCO file, which is not read; write a row for each annotation")
-    for key in ("conversations", "messages"):
-        if isinstance(record.get(key), list):
-            raise UserError(f"{key}: a conversation is not read; write a row with `instruction` and `target` a turn")
-    if record and all(isinstance(value, dict) and "0" in value for value in record.values()):
-        raise UserError('the file holds columns, not rows; in pandas, write to_json(orient="records", lines=True)')

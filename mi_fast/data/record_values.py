@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Any
 
 from mi_fast.data.box_input import boxes_in_text, pixel_box
-from mi_fast.data.image_sources.file import find_path
+from mi_fast.data.image_sources import settled_name
 from mi_fast.runtime.errors import UserError, brief, located, suggestion
 from mi_fast.schema.outputs import Output
 from mi_fast.schema.templates import OPTIONS
@@ -59,7 +59,7 @@ class RecordValues:
             value = parse_value(
                 raw,
                 make_box=lambda given: pixel_box(given, self._box_format),
-                find_image=lambda path: find_path(path, self._folder),
+                find_image=lambda written: settled_name(written, self._folder),
             )
             if value.kind == "text" and not isinstance(raw, dict) and self._is_box_as_text(key, raw, value.text):
                 way_out = '"output": "text"' if key in _ANSWER_KEYS else '{"parts": [...]}'

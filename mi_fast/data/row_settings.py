@@ -50,3 +50,8 @@ def parse_columns(given: object) -> dict[str, str]:
 def spell_columns(columns: Mapping[str, str]) -> str:
     """As `--columns` takes them."""
     return ",".join(f"{key}={column}" for key, column in columns.items())
+
+
+def columns_flag(key: str, column: str = "COLUMN") -> str:
+    """For a message, which cannot know whether its command takes flags or training keys."""
+    return f"--columns {key}={column} (in training, columns={key}={column})"

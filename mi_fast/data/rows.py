@@ -2,19 +2,23 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from mi_fast.data.box_input import check_is_no_bare_list
+from mi_fast.data.conversations import conversation_records, is_conversation
 from mi_fast.data.image_sources import find_image
 from mi_fast.data.instructions import Instructions, checked_templates, task_name_template
+from mi_fast.data.ofa_tables import OFA_WORDING
 from mi_fast.data.picture_fields import check_no_picture_is_dropped
-from mi_fast.data.record_keys import check_is_no_other_format, check_keys, present_keys
+from mi_fast.data.record_keys import SCORING, check_keys, present_keys
 from mi_fast.data.record_values import RecordValues, check_options
+from mi_fast.data.row_settings import columns_flag
 from mi_fast.metrics.registry import METRICS, default_metric
 from mi_fast.runtime.console import say
 from mi_fast.runtime.errors import UserError, brief, brief_list
 from mi_fast.schema.outputs import BOX_OUTPUTS, OUTPUTS, Output
-from mi_fast.schema.rows import Row
+from mi_fast.schema.rows import Record, Row
+from mi_fast.schema.scoring_keys import NO_SCORING_KEYS, ScoringKeys
 from mi_fast.schema.tasks import TaskSpec
 from mi_fast.schema.templates import OPTIONS, Template
 from mi_fast.schema.values import Value, scalar_text
@@ -123,26 +127,50 @@ def _check_has_no_box(values: Iterable[Value]) -> None:
         raise UserError("the row has a box and no `image`")
 
 
+def _scoring(record: Mapping[str, Any], slots: Sequence[str]) -> ScoringKeys:
+    """Anything but an object is a user's own field."""
+    written = record.get(SCORING)
+    return ScoringKeys.parse(written) if isinstance(written, dict) and SCORING not in slots else NO_SCORING_KEYS
+
+
+class _Wording(NamedTuple):
+    templates: tuple[Template, ...]
+    origin: str
+
+
 class RowParser:
-    """With `task_names`, a task's name takes the place of its instructions. Only prediction needs no target."""
+    """`instruction` words the rows that have no wording.
+
+    With `task_names`, a task's name takes the place of its instructions. Only prediction needs no target.
+    """
 
     def __init__(
         self,
         instructions: Instructions,
         image_root: str | None = None,
         *,
+        instruction: str | None = None,
         task_names: bool = False,
         needs_target: bool = True,
     ) -> None:
         self.instructions = instructions
         self.built_ins = instructions.built_ins
         self.image_root = image_root
+        self._instruction = instruction
         self._task_names = task_names
-        self._needs_target = needs_target
-        self._templates_of_task = cache(self._look_up_templates)
+        self.needs_target = needs_target
+        self._wording_of_task = cache(self._look_up_wording)
 
-    def _look_up_templates(self, task: str) -> tuple[Template, ...]:
-        return self._parsed(task, self.instructions.texts(task))
+    def _look_up_wording(self, task: str, is_named: bool) -> _Wording | None:
+        """A model's wording for a file's name, such as `test`, gives way to the user's own."""
+        origin = self.instructions.origin(task)
+        if self._instruction and (origin is None or (origin == "model" and not is_named)):
+            return _Wording(self._parsed(task, [self._instruction]), origin="instruction")
+        if origin is None and task in OFA_WORDING:
+            return _Wording(self._parsed(task, [OFA_WORDING[task]]), origin="built in")
+        if origin is None and not is_named:
+            return None
+        return _Wording(self._parsed(task, self.instructions.texts(task)), origin=origin or "rows")
 
     def _parsed(self, task: str, texts: Sequence[str]) -> tuple[Template, ...]:
         templates = tuple(map(Template.parse, texts))
@@ -150,25 +178,27 @@ class RowParser:
             return (task_name_template(self.built_ins.title(task), templates),)
         return templates
 
-    def _templates(self, record: Mapping[str, Any], task: str) -> tuple[Template, ...]:
-        if "instruction" not in record:
-            if "task" not in record and not self.instructions.origin(task):
-                keys = brief_list(record) or "none"
-                raise UserError(f"a row needs an `instruction` or a `task`; its keys are {keys}")
-            return self._templates_of_task(task)
-        if self._task_names and "task" not in record:
-            raise UserError("this model is prompted with task names, so a row needs a `task`")
-        return self._parsed(task, checked_templates(record["instruction"]))
+    def _wording(self, record: Mapping[str, Any], task: str) -> _Wording:
+        if "instruction" in record:
+            if self._task_names and "task" not in record:
+                raise UserError("this model is prompted with task names, so a row needs a `task`")
+            return _Wording(self._parsed(task, checked_templates(record["instruction"])), origin="rows")
+        if wording := self._wording_of_task(task, "task" in record):
+            return wording
+        raise UserError(
+            f"a row needs an `instruction` or a `task`; its keys are {brief_list(record) or 'none'}. "
+            "--instruction TEXT (in training, instruction=TEXT) words every such row"
+        )
+
+    def instances(self, record: Record) -> list[Record]:
+        """The records to parse for one that is written: several for a conversation. May raise `Dropped`."""
+        if is_conversation(record):
+            return conversation_records(record, needs_target=self.needs_target)
+        return [self.built_ins.convert(record) if self.built_ins.is_upstream_row(record) else record]
 
     def parse(self, written: Mapping[str, Any], place: str, folder: str, unnamed_task: str) -> Row:
         """`folder` is where the row's file lies; `unnamed_task` is the task of a row that names none."""
-        try:
-            return self._parse(present_keys(written), place, self.image_root or folder, unnamed_task)
-        except UserError:
-            # A record with a plain target is in our format, and its own fault is the better message.
-            if "target" not in written or isinstance(written["target"], dict):
-                check_is_no_other_format(written)
-            raise
+        return self._parse(present_keys(written), place, self.image_root or folder, unnamed_task)
 
     def _answers(self, record: Mapping[str, Any], values: RecordValues) -> tuple[Value | None, tuple[Value, ...]]:
         """The target, and all the right answers. Without `target`, the first reference is the target."""
@@ -180,21 +210,20 @@ class RowParser:
             return target, references
         if references:
             return references[0], references
-        if self._needs_target:
-            raise UserError(f"the row has no `target`; its keys are {brief_list(record)}")
+        if self.needs_target:
+            raise UserError(
+                f"the row has no `target`; its keys are {brief_list(record)}. "
+                f"If one of them is the answer, say so with {columns_flag('target')}"
+            )
         return None, ()
-
-    def _origin(self, record: Mapping[str, Any], task: str) -> str:
-        if "instruction" in record:
-            return "rows"
-        return self.instructions.origin(task) or "rows"
 
     def _parse(self, record: Mapping[str, Any], place: str, folder: str, unnamed_task: str) -> Row:
         upright = record.get("orientation") != "stored"
         image = find_image(record["image"], folder, upright=upright) if "image" in record else None
         task = task_of(record.get("task"), unnamed_task)
         spec = self.built_ins.tasks.get(task) if "task" in record else None
-        templates = self._templates(record, task)
+        record = self.instructions.with_defaults(task, record)
+        templates, origin = self._wording(record, task)
         slots, unused = check_keys(tuple(record), templates)
         if image is None:
             check_no_picture_is_dropped(record, unused, slots)
@@ -232,7 +261,8 @@ class RowParser:
             output=output,
             metric=metric,
             is_inferred=not ("output" in record or "metric" in record or task in self.built_ins.tasks),
-            instruction_origin=self._origin(record, task),
+            instruction_origin=origin,
             unused_keys=unused,
+            scoring=_scoring(record, slots),
             is_undecided=is_undecided and not options,
         )

@@ -7,6 +7,7 @@ from functools import cache
 from pathlib import Path
 
 from mi_fast.data.formats import stem_of, suffix_of
+from mi_fast.data.wrong_places import check_folder, check_folder_without_rows, check_is_no_result
 from mi_fast.runtime.console import say
 from mi_fast.runtime.errors import UserError, counted
 from mi_fast.runtime.files import check_format, read_json
@@ -138,6 +139,8 @@ def _splits_of_folder(data: Path) -> Splits:
     _check_none_is_left_out(unnamed, splits)
     if not splits and not unnamed:
         return _in_task_folders(folders)
+    if not splits:
+        check_is_no_result(data)
     _mention_deeper_files(folders)
     return splits or {"": unnamed}
 
@@ -151,10 +154,12 @@ def find_splits(data: Path) -> Splits:
     if not data.is_dir():
         return {"": [data]}
     _check_build(data)
+    check_folder(data)
     if is_one_split_of_a_build and (files := row_files(data)):
         return {"": files}  # They are named for their tasks, in which a word such as "test" means nothing.
     if splits := _splits_of_folder(data):
         return splits
+    check_folder_without_rows(data)
     raise UserError(f"{data}: holds no rows: no .jsonl, .json, .csv, .tsv or .parquet file")
 
 

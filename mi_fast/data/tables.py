@@ -3,12 +3,13 @@
 import csv
 import re
 from collections.abc import Callable, Iterator
-from itertools import tee
+from functools import cached_property
+from itertools import islice, tee
 from pathlib import Path
 from typing import Any
 
 from mi_fast.data.cells import read_cells, typed_columns
-from mi_fast.data.picture_fields import is_embedded_picture
+from mi_fast.data.columns import Columns, renamed
 from mi_fast.runtime.errors import UserError, brief
 
 _MAX_NAME_CHARS = 200
@@ -25,20 +26,25 @@ def _unquoted(cell: str) -> str:
 class Table:
     """`delimiters` are those that the file may have; its first line decides."""
 
-    def __init__(self, path: Path, lines: Lines, delimiters: str) -> None:
+    def __init__(self, path: Path, lines: Lines, delimiters: str, columns: Columns) -> None:
         self._path = path
+        self._columns = columns
         self._lines = lines
         first = next((line for line in lines() if line.strip()), "")
         named = _SEPARATOR_LINE.fullmatch(first)
         self._separator_line = first if named else None
         self._delimiter = named[1] if named else max(delimiters, key=first.count)
-        self._has_a_row_a_line = self._delimiter == "\t" and self._all_lines_have_the_same_tabs()
 
     def _content(self) -> Iterator[str]:
+        if self._separator_line is None:
+            return self._lines()
         return ("\n" if line == self._separator_line else line for line in self._lines())
 
-    def _all_lines_have_the_same_tabs(self) -> bool:
+    @cached_property
+    def _has_a_row_a_line(self) -> bool:
         """Many programs write TSV without any quoting, and a quotation mark in such a file is only a character."""
+        if self._delimiter != "\t":
+            return False
         counts = {line.count("\t") for line in self._content() if line.strip()}
         return len(counts) == 1 and counts != {0}
 
@@ -46,12 +52,15 @@ class Table:
         for line in self._content():
             yield [cell.lstrip(" ") for cell in line.rstrip("\r\n").split("\t")]
 
-    def _split_at_tabs(self) -> Iterator[tuple[int, list[str]]]:
-        # A program that quotes does so for every cell that holds a quotation mark.
+    @cached_property
+    def _is_quoted(self) -> bool:
+        """A program that quotes does so for every cell that holds a quotation mark."""
         with_marks = (cell for cells in self._cells_between_tabs() for cell in cells if '"' in cell)
-        is_quoted = all(map(_WHOLLY_QUOTED.fullmatch, with_marks))
+        return all(map(_WHOLLY_QUOTED.fullmatch, with_marks))
+
+    def _split_at_tabs(self) -> Iterator[tuple[int, list[str]]]:
         for number, cells in enumerate(self._cells_between_tabs(), 1):
-            if is_quoted:
+            if self._is_quoted:
                 cells = [_unquoted(cell) for cell in cells]
             yield number, cells
 
@@ -61,7 +70,7 @@ class Table:
         number = 1
         try:
             for cells in reader:
-                own_lines = [next(to_inspect) for _ in range(number, reader.line_num + 1)]
+                own_lines = list(islice(to_inspect, reader.line_num + 1 - number))
                 if len(own_lines) > 1 and self._are_rows_themselves(own_lines, len(cells)):
                     raise csv.Error(f"it joins the rows up to line {reader.line_num} into one cell")
                 yield number, cells
@@ -81,8 +90,9 @@ class Table:
             raise UserError(f"{self._path}:{number}: the column names have no tabs between them; is it a .csv file?")
         for cell in cells:
             if len(cell) > _MAX_NAME_CHARS:
-                what = "a picture in base64, which is not read" if is_embedded_picture(cell) else brief(cell)
-                raise UserError(f"{self._path}:{number}: the first line must name the columns, and it holds {what}")
+                raise UserError(
+                    f"{self._path}:{number}: the first line must name the columns, and it holds {brief(cell)}"
+                )
         header = [cell.strip().lower() for cell in cells]
         seen = set()
         for name in filter(None, header):
@@ -106,7 +116,13 @@ class Table:
             else:
                 named = dict.fromkeys(header, "") | {header[column]: cells[column] for column in filled}
                 named.pop("", None)  # Such as the index that pandas writes.
-                yield number, named
+                yield number, renamed(named, self._columns) if self._columns else named
+
+    def column_names(self) -> list[str]:
+        """As the file has them. It reads only the first row."""
+        rows = ((number, cells) for number, cells in self._split_with_quoting() if any(map(str.strip, cells)))
+        first = next(rows, None)
+        return list(filter(None, self._header(*first))) if first else []
 
     def _sound_rows(self) -> Iterator[dict[str, str]]:
         """Faults are left to the second pass, which reports them in their order."""

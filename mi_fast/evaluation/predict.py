@@ -7,17 +7,17 @@ from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from mi_fast.benchmark.built_ins import BUILT_INS
-from mi_fast.data.instructions import Instructions
-from mi_fast.data.row_settings import RowSettings, parse_columns
-from mi_fast.data.rows import RowParser, decide_empty_lists, say_unused
+from mi_fast.data.image_sources import find_image
+from mi_fast.data.python_rows import RowMaker, parse_rows, settings_from_keywords
+from mi_fast.data.row_settings import RowSettings
+from mi_fast.data.rows import say_unused
 from mi_fast.evaluation.asking import say_mishaps
 from mi_fast.evaluation.predict_results import Asking, Destination, Pictures, result_of, usual_decode
 from mi_fast.models.answerer import Answerer
 from mi_fast.models.decoding import Decoding
-from mi_fast.runtime.errors import UserError, brief, located
 from mi_fast.runtime.keywords import checked_keywords
 from mi_fast.runtime.outputs import Guard
-from mi_fast.schema.rows import Dropped, Record, Row
+from mi_fast.schema.rows import Record, Row
 from mi_fast.schema.values import ImageCodes
 
 SomeAnswerer = TypeVar("SomeAnswerer", bound=Answerer)
@@ -28,38 +28,11 @@ def picture_files(rows: Iterable[Row]) -> Iterator[str | None]:
     for row in rows:
         yield row.image.file if row.image else None
         for value in (*row.fields.values(), *row.options, *row.references):
-            yield from (part.path for part in value.parts if isinstance(part, ImageCodes))
+            yield from (find_image(part.path).file for part in value.parts if isinstance(part, ImageCodes))
 
 
 def _path(given: str | Path | None) -> Path | None:
     return Path(given) if given else None
-
-
-class RowMaker:
-    def __init__(self, settings: RowSettings, *, built_ins: Any, saved: Any, task_names: bool) -> None:
-        wording = Instructions(built_ins, settings.instructions, saved=saved)
-        root = str(settings.image_root) if settings.image_root else None
-        self._parser = RowParser(wording, root, task_names=task_names, needs_target=False)
-
-    def rows(self, given: object, place: str) -> list[Row]:
-        with located(place):
-            if not isinstance(given, Mapping):
-                raise UserError(f"a row is a dict, not {brief(given)}")
-            record = {key: value.tolist() if hasattr(value, "tolist") else value for key, value in given.items()}
-            try:
-                record = BUILT_INS.convert(record) if BUILT_INS.is_upstream_row(record) else record
-            except Dropped as reason:
-                raise UserError(str(reason)) from None
-            return [self._parser.parse(record, place, folder="", unnamed_task="rows")]
-
-
-def parse_rows(records: Iterable[Mapping[str, Any]], settings: RowSettings, **wording: Any) -> list[Row]:
-    if isinstance(records, Mapping | str | Path):
-        raise UserError("predict takes a list of rows, each a dict")
-    maker = RowMaker(settings, **wording)
-    rows = [row for index, record in enumerate(records) for row in maker.rows(record, f"rows[{index}]")]
-    decide_empty_lists(rows)
-    return rows
 
 
 class Model(Generic[SomeAnswerer]):
@@ -93,11 +66,8 @@ class Model(Generic[SomeAnswerer]):
         """
         decoding.setdefault("decode", usual_decode(self.answerer))
         asking = Asking(Decoding(**decoding), instruction=instruction_index, top=top, show_prompt=show_prompt)
-        settings = RowSettings(
-            image_root=_path(image_root),
-            instructions=_path(instructions),
-            instruction=instruction,
-            columns=parse_columns(columns),
+        settings = settings_from_keywords(
+            image_root=image_root, instructions=instructions, instruction=instruction, columns=columns
         )
         parsed = parse_rows(rows, settings, **self._wording())
         self.check(parsed, asking)

@@ -6,6 +6,7 @@ from typing import Any
 
 from mi_fast.schema.images import ImageSource
 from mi_fast.schema.outputs import Output
+from mi_fast.schema.scoring_keys import NO_SCORING_KEYS, ScoringKeys
 from mi_fast.schema.templates import Template
 from mi_fast.schema.values import Value
 
@@ -25,7 +26,7 @@ class Row:
 
     # What the model is asked.
     templates: tuple[Template, ...]
-    instruction_origin: str  # "rows", "model", "built in", or the path of a YAML file.
+    instruction_origin: str  # "rows", "instruction", "model", "built in", or the path of a YAML file.
     image: ImageSource | None
     fields: dict[str, Value]  # By the slot that each fills.
     options: tuple[Value, ...]
@@ -38,4 +39,5 @@ class Row:
     output: Output | None  # None if nothing tells.
     metric: str
     is_inferred: bool  # Whether the output and metric follow from the answer alone.
+    scoring: ScoringKeys = NO_SCORING_KEYS
     is_undecided: bool = False  # Its only answer is []. Its task's other rows tell if that is no object or no text.

@@ -18,6 +18,7 @@ from mi_fast.benchmark.built_ins import BUILT_INS
 from mi_fast.data.dataset import open_dataset
 from mi_fast.data.formats import MAX_LINE_BYTES
 from mi_fast.data.instructions import Instructions
+from mi_fast.data.row_settings import RowSettings
 from mi_fast.data.rows import RowParser, decide_empty_lists
 from mi_fast.data.splits import files_for
 from mi_fast.runtime.errors import UserError
@@ -35,7 +36,6 @@ ROWS = [
     {"instruction": "Count <TEXT> <OPTION>", "text": "[laughs]", "options": ["1", "2.5"], "target": "1"},
 ]
 KEYS = list(ROWS[0])
-COCO = {"images": [{"id": 1, "file_name": "p.jpg"}], "annotations": []}
 JPEG = b"\xff\xd8\xff\xe0" + bytes(3000)
 BASE64 = base64.b64encode(JPEG).decode()
 JSONL = "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in ROWS)
@@ -129,14 +129,8 @@ BAD_FILES = {
     "half.jsonl": (JSONL + '{"instruction": "a \\ud83d", "target": "b"}', r":3: broken Unicode: \\ud83d is half of a"),
     "half.json": ('[\n{"instruction": "\\ud83d\\ude00"},\n{"instruction": "\\ude00"}]', ":3: broken Unicode"),
     "wide.json": (json.dumps(ROWS).encode("utf-16"), ":1: not UTF-8"),
-    "coco.json": (json.dumps(COCO, indent=1), ":1: .*one object is spread over many, as in a COCO file"),
-    "flat-coco.json": (json.dumps(COCO), ":1: this is a COCO file"),
-    "columns.json": ('{"instruction": {"0": "a"}, "target": {"0": 2.0}}', ':1: .*columns, not rows.*orient="records"'),
-    "llava.json": (json.dumps([{"image": "a.jpg", "conversations": [{}]}]), ":1: conversations: a conversation is not"),
-    "embedded.parquet": (parquet([{"image": {"bytes": JPEG, "path": "a.jpg"}}]), ": the column 'image' holds the pic"),
     "bytes.parquet": (parquet([{"instruction": "a", "jpg": JPEG}]), ":1: .*no `image`, but 'jpg' holds the picture"),
-    "base64.tsv": (f"instruction\timage\nHi\t{BASE64}\n", ":2: image: holds the picture itself"),
-    "headless.tsv": (f"1\t77\t{BASE64}\n", ":1: the first line must name the columns.*a picture in base64"),
+    "headless.tsv": (f"1\t77\t{BASE64}\n", ":1: the file has no header.*--columns image=3,target=1"),
     "merged.csv": ('id,instruction,target\n1,a,"Fresh\n2,a,Exit\n3,a,12"\n', ":2: .*joins the rows up to line 4"),
     "merged.tsv": ('instruction\ttarget\nshort\na\t"Fresh\na\t12"\n', ":3: .*joins the rows up to line 4"),
     "shortened.csv": ("instruction,references\na,['x' 'y' ... 'z']\n", ":2: references: .* has lost items"),
@@ -175,8 +169,8 @@ def test_a_bad_file_is_refused_with_line_and_cause(name, tmp_path):
             "for one answer of several boxes",
         ),
         ({"text": "(8, 6, 32, 24)"}, "text: .* is text; write a box"),
-        ({"image": "data:image/png;base64,AAAA"}, "image: holds the picture itself"),
-        ({"image": "x" * 200_000}, "image: expected the path of one file, not 'x{1,60}...$"),
+        ({"image": str(JPEG)}, "image: holds a picture's bytes as Python prints them"),
+        ({"image": "x" * 200_000}, "image: expected one picture or the path of one file, not 'x{1,60}...$"),
         ({"region": {"x": 1}}, "region: .* is not text, a number, a box"),
         ({"target": "True"}, "not among the options .*did you mean 'true'"),
         ({"options": ["true", True]}, "'true' is there twice"),
@@ -184,7 +178,7 @@ def test_a_bad_file_is_refused_with_line_and_cause(name, tmp_path):
         ({"options": list(range(10_001))}, "the limit is 10,000"),
         ({"image": None}, "has a box and no `image`"),
         ({"image": None, "region": "left", "file": "a/b.JPG"}, "no `image`, but 'file' names a picture"),
-        ({"image": ["a.png"]}, "image: expected the path of one file"),
+        ({"image": ["a.png", "b.png"]}, "image: the row has 2 pictures, and a model takes one"),
         ({"text": None, "txet": "a"}, "slot <TEXT>, and the row has no 'text'; is it misspelt as 'txet'"),
         ({"target": None, "taget": "true"}, "unknown key 'taget'; did you mean 'target'"),
         ({"instruction": "Hi", "options": None, "option": ["true"]}, "did you mean 'options'"),
@@ -229,17 +223,20 @@ def test_the_nearest_wording_wins(tmp_path):
     def wording(**options):
         return [row.templates[0].texts[0] for row in rows_of(data, **options)]
 
+    def given(text):
+        return RowSettings(instructions=write(tmp_path / "mine.yaml", text))
+
     saved = {"saved": {"image_caption": ["saved"]}}
     assert len(rows_of(data)[0].templates) == 5
     assert wording(**saved) == ["saved", "own"]
     write(tmp_path / "instructions.yaml", "image_caption: beside")
     assert wording(**saved) == ["beside", "own"]
-    assert wording(instructions=write(tmp_path / "mine.yaml", "image_caption: [given]"), **saved) == ["given", "own"]
+    assert wording(settings=given("image_caption: [given]"), **saved) == ["given", "own"]
     with pytest.raises(UserError, match=r"mine\.yaml:2: image_caption: .*quote one that holds a colon"):
-        wording(instructions=write(tmp_path / "mine.yaml", "\nimage_caption:\n- Question: what"))
+        wording(settings=given("\nimage_caption:\n- Question: what"))
     (tmp_path / "instructions.yaml").unlink()
     with pytest.raises(UserError, match=r"mine\.yaml:1: no row has the task 'image_captions'; did you mean"):
-        wording(instructions=write(tmp_path / "mine.yaml", "image_captions: [given]"))
+        wording(settings=given("image_captions: [given]"))
 
 
 def test_a_file_that_changes_under_a_run_is_noticed(tmp_path):

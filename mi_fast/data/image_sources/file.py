@@ -7,17 +7,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from mi_fast.data.picture_fields import EMBEDDED_PICTURE, MAX_PATH_CHARS, is_embedded_picture, is_url
+from mi_fast.data.picture_fields import MAX_PATH_CHARS, is_printed_picture, is_url
 from mi_fast.runtime.errors import UserError, brief
 from mi_fast.schema.images import ImageSource
 
 MAX_FILE_BYTES = 512 << 20
 
 
-def not_a_path(written: object) -> UserError:
-    if is_embedded_picture(written):
-        return UserError(f"image: {EMBEDDED_PICTURE}")
-    return UserError(f"image: expected the path of one file, not {brief(written)}")
+def not_a_picture(written: object) -> UserError:
+    if is_printed_picture(written):
+        return UserError("image: holds a picture's bytes as Python prints them; save the rows as Parquet, not as text")
+    return UserError(f"image: expected one picture or the path of one file, not {brief(written)}")
 
 
 def _as_on_disk(folder: str, name: str) -> str:
@@ -33,8 +33,8 @@ def _as_on_disk(folder: str, name: str) -> str:
 def find_path(written: str | os.PathLike, folder: str) -> str:
     """Where a picture's path leads. A URL stays as it is, to be refused by name when it is read."""
     name = str(written)
-    if is_embedded_picture(written) or not name or "\0" in name or len(name) > MAX_PATH_CHARS:
-        raise not_a_path(written)
+    if is_printed_picture(written) or not name or "\0" in name or len(name) > MAX_PATH_CHARS:
+        raise not_a_picture(written)
     if is_url(name):
         return name
     name = name.replace("\\", "/")
