@@ -63,6 +63,13 @@ def find_files(name: str, files: Collection[str], revision: str | None = None) -
     return snapshot.folder
 
 
+def find_small_files(name: str, revision: str | None = None) -> Path:
+    """The folder, with settings, tokenizer and templates, and without fetching weights."""
+    if not is_hub_name(name):
+        return _local(name, revision)
+    return find_files(name, list(filter(_is_small, _snapshot(name, revision).files)), revision)
+
+
 def find_whole_model(name: str, revision: str | None = None, *, also: Collection[str] = ()) -> Path:
     """The folder, with settings, tokenizer, the weights in one format, and those of `also` that the model has."""
     if not is_hub_name(name):
