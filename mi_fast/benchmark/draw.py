@@ -8,6 +8,7 @@ from typing import Generic, TypeVar
 
 from mi_fast.benchmark.entries import Entry, Mark
 from mi_fast.benchmark.fields import EMPTY_BOX, text_options
+from mi_fast.benchmark.results import UNREADABLE_PHOTO
 from mi_fast.benchmark.sampling import random_order
 from mi_fast.schema.geometry import Box, Size, clip
 from mi_fast.schema.rows import Dropped, Record
@@ -48,7 +49,7 @@ class Draw(Generic[T]):
                 with Image.open(self._root / photo.path) as image:
                     photo.size = image.size
             except (OSError, ValueError, Image.DecompressionBombError):
-                raise Dropped("the photo cannot be read") from None
+                raise Dropped(UNREADABLE_PHOTO) from None
         return photo.size
 
     def clipped(self, mark: Mark) -> Box | None:

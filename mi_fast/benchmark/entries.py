@@ -31,6 +31,8 @@ class Entry(Struct, Generic[T], gc=False):
     photo: Photo
     data: T
     validation_only: bool = False  # Its rows go to valid/, whichever split its photo has.
+    official_test: str = ""  # The dataset, if the entry is of one of its own splits for evaluation.
+    left_out: str = ""  # Why it gives no rows, if so.
 
 
 class Mark(Struct, gc=False):

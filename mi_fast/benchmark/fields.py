@@ -29,7 +29,16 @@ _VERDICT = re.compile(
 )
 # The boxes and the left and right of these datasets refer to the pixels as stored, whatever EXIF says.
 _FOLDERS_THAT_IGNORE_EXIF = frozenset(
-    ("MSCOCO2014", "visual_genome", "visual7w", "GQA", "VCR", "visual_spatial_reasoning")
+    (
+        "MSCOCO2014",
+        "TDIUC",
+        "visual_genome",
+        "visual7w",
+        "GQA",
+        "VCR",
+        "visual_spatial_reasoning",
+        "visual-spatial-reasoning",
+    )
 )
 
 

@@ -7,13 +7,11 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from mi_fast.benchmark.dirt import DirtyRecords
 from mi_fast.benchmark.parsing import read_document
-from mi_fast.schema.geometry import Size
 
 GENOME_CATALOG = "visual_genome/image_data.json"
 DATASETS_WITH_GENOME_IDS = frozenset(("Visual Genome", "Visual7W", "GQA", "VAW"))
-
-GenomeSizes = Mapping[str, Size]  # By a photo's Visual Genome key.
 
 _HASH_BYTES = 8
 _HASH_VALUES = 256**_HASH_BYTES
@@ -33,15 +31,19 @@ def flickr_key(image_id: int | str) -> str:
 
 
 class _GenomeImage(Struct, gc=False):
+    """The sizes that the catalog states are not read, since several are wrong."""
+
     image_id: int
-    width: int
-    height: int
     coco_id: int | None = None
     flickr_id: int | str | None = None
 
 
-def _aliases(images: list[_GenomeImage]) -> dict[str, str]:
-    """A photo's main key is COCO's if it has one, and otherwise Flickr's."""
+def read_aliases(catalog: Path, dirty: DirtyRecords) -> dict[str, str]:
+    """Visual Genome's catalog is the one file that links its ids (also GQA's, VAW's and Visual7W's) to others.
+
+    A photo's main key is COCO's if it has one, and otherwise Flickr's.
+    """
+    images = read_document(catalog, list[_GenomeImage], dirty)
     aliases = {}
     for image in images:
         if image.flickr_id and image.coco_id:
@@ -60,19 +62,12 @@ def _aliases(images: list[_GenomeImage]) -> dict[str, str]:
 class PhotoIndex:
     """`aliases` maps a photo's other keys to its main one; `held_out` has the main keys that held-out tasks use."""
 
-    genome_sizes: GenomeSizes = field(default_factory=dict)
     aliases: Mapping[str, str] = field(default_factory=dict)
     held_out: frozenset[str] = frozenset()
 
     @classmethod
-    def read(cls, root: Path, held_out_keys: Iterable[str]) -> "PhotoIndex":
-        """Visual Genome's catalog is the one file that links its ids (also GQA's, VAW's and Visual7W's) to others."""
-        path = root / GENOME_CATALOG
-        images = read_document(path, list[_GenomeImage]) if path.exists() else []
-        sizes = {genome_key(image.image_id): (image.width, image.height) for image in images}
-        aliases = _aliases(images)
-        held_out = frozenset(aliases.get(key, key) for key in held_out_keys)
-        return cls(genome_sizes=sizes, aliases=aliases, held_out=held_out)
+    def of(cls, aliases: Mapping[str, str], held_out_keys: Iterable[str]) -> "PhotoIndex":
+        return cls(aliases=aliases, held_out=frozenset(aliases.get(key, key) for key in held_out_keys))
 
     def is_held_out(self, key: str) -> bool:
         main_key = self.aliases.get(key, key)

@@ -1,21 +1,24 @@
 """Draws the records of one of MultiInstruct's tasks from its entries, and writes each to its split."""
 
 from bisect import bisect_right
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from random import Random
 from typing import Any
 
+from mi_fast.benchmark.completeness import rows_of_whole_split
 from mi_fast.benchmark.draw import Draw
 from mi_fast.benchmark.entries import Entry
 from mi_fast.benchmark.fields import ignores_exif
 from mi_fast.benchmark.identity import PhotoIndex
 from mi_fast.benchmark.raw import RawFolder
 from mi_fast.benchmark.registry import TASKS
-from mi_fast.benchmark.results import HELD_OUT_PHOTO, INSTRUCTION_SET, MISSING_PHOTO, TaskResult
+from mi_fast.benchmark.results import HELD_OUT_PHOTO, INSTRUCTION_SET, MISSING_PHOTO, OFFICIAL_TEST, TaskResult
 from mi_fast.benchmark.sampling import sample
 from mi_fast.benchmark.settings import Settings
+from mi_fast.benchmark.sources import Loaded
 from mi_fast.benchmark.task_files import record_writer
 from mi_fast.benchmark.tasks import DERIVATIONS
 from mi_fast.schema.rows import Record
@@ -44,9 +47,14 @@ class _Candidates:
 
 
 def _usable_candidates(
-    entries: Sequence[Entry[Any]], rows_in: Callable[[Any], int], *, avoid: PhotoIndex | None, result: TaskResult
+    entries: Iterable[Entry[Any]],
+    rows_in: Callable[[Any], int],
+    *,
+    avoid: PhotoIndex | None,
+    settings: Settings,
+    result: TaskResult,
 ) -> _Candidates:
-    """Leaves out, and counts in `result`, the entries whose photo is missing or is held out in `avoid`."""
+    """Leaves out, and counts in `result`, the entries that are not wanted, or whose photo is missing or in `avoid`."""
     usable = []
     starts = []
     total = 0
@@ -55,7 +63,11 @@ def _usable_candidates(
         if not count:
             continue
         result.candidates += count
-        if not entry.photo.found:
+        if entry.left_out:
+            result.drop(entry.left_out, count)
+        elif entry.official_test and settings.train_splits_only:
+            result.drop(OFFICIAL_TEST, count)
+        elif not entry.photo.found:
             result.drop(MISSING_PHOTO, count)
             result.missing_photo = result.missing_photo or entry.photo.path
         elif avoid is not None and avoid.is_held_out(entry.photo.key):
@@ -84,7 +96,7 @@ def derive_fields(
 
 def write_image_task(
     name: str,
-    entries: Sequence[Entry[Any]],
+    sources: Sequence[Loaded[Any]],
     *,
     raw: RawFolder,
     index: PhotoIndex,
@@ -94,7 +106,11 @@ def write_image_task(
     derivation = DERIVATIONS[name]
     is_training = TASKS[name].split == "train"
     result = TaskResult(instruction_set=INSTRUCTION_SET)
-    candidates = _usable_candidates(entries, derivation.rows_in, avoid=index if is_training else None, result=result)
+    for source in sources:
+        result.drop_dirty(source.dirty)
+    entries = chain.from_iterable(source.entries for source in sources)
+    avoid = index if is_training else None
+    candidates = _usable_candidates(entries, derivation.rows_in, avoid=avoid, settings=settings, result=result)
     rng = Random(f"{settings.seed}/{name}")
 
     def make(number: int) -> tuple[str, Record]:
@@ -102,6 +118,9 @@ def write_image_task(
         entry, item = candidates.locate(number)
         fields = derive_fields(name, entry, item, all_entries=candidates.entries, root=raw.root, rng=rng)
         split = _training_split(entry, index, settings) if is_training else "test"
+        if entry.official_test and split == "train":
+            counts = result.official_test_rows
+            counts[entry.official_test] = counts.get(entry.official_test, 0) + 1
         image = f"{destination.raw_from[split]}/{entry.photo.path}"
         record = {"task": name, "id": f"{entry.id}-{item}", "image": image}
         if ignores_exif(entry.photo.path):
@@ -112,4 +131,6 @@ def write_image_task(
     with record_writer(destination.staging, name, result) as write:
         for split, record in sample(make, count=candidates.count, cap=cap, rng=rng, result=result):
             write(split, record)
+    if not is_training:
+        result.expected = rows_of_whole_split(name, result)
     return result

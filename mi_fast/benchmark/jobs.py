@@ -5,16 +5,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from mi_fast.benchmark.entries import Entry
 from mi_fast.benchmark.identity import PhotoIndex
 from mi_fast.benchmark.image_tasks import Destination, write_image_task
-from mi_fast.benchmark.natural_instructions import TextTask, write_text_task
+from mi_fast.benchmark.natural_instructions import TextTask, read_text_task, write_text_task
 from mi_fast.benchmark.raw import RawFolder
 from mi_fast.benchmark.registry import TASKS
 from mi_fast.benchmark.results import TaskResult
 from mi_fast.benchmark.settings import Settings
-from mi_fast.benchmark.sources import Source
+from mi_fast.benchmark.sources import Loaded, Source
 from mi_fast.benchmark.tasks import DERIVATIONS
+from mi_fast.runtime.errors import UserError
 
 _TEXT_TASKS_PER_JOB = 64
 
@@ -24,7 +24,8 @@ class Outcome:
     """What a job made of its tasks, and the photos of those that training must avoid."""
 
     tasks: dict[str, TaskResult] = field(default_factory=dict)
-    held_out_keys: set[str] = field(default_factory=set)
+    held_out_keys: dict[str, set[str]] = field(default_factory=dict)  # By task.
+    malformed: dict[str, str] = field(default_factory=dict)  # As in `BuildReport`.
 
 
 @dataclass(frozen=True)
@@ -42,26 +43,38 @@ class DatasetJob:
         return sum(source.input_bytes(self.root) for source in sources_of(self.names))
 
     def run(self) -> Outcome:
-        raw = RawFolder(self.root, self.index.genome_sizes)
+        raw = RawFolder(self.root)
         outcome = Outcome()
-        loaded: dict[Source[Any], list[Entry[Any]]] = {}
+        loaded: dict[Source[Any], Loaded[Any] | None] = {}  # None stands for a source with a malformed file.
         queue = _sorted_by_source(self.names)
         for position, name in enumerate(queue):
             still_needed = sources_of(queue[position:])
             loaded = {source: loaded[source] for source in still_needed if source in loaded}
-            entries: list[Entry[Any]] = []
             for source in DERIVATIONS[name].sources:
-                if source not in loaded:
-                    loaded[source] = source.read(raw)
-                entries += loaded[source]
-
-            if shares_held_out_photos(name):
-                outcome.held_out_keys.update(entry.photo.key for entry in entries)
-            if name in self.wanted:
-                outcome.tasks[name] = write_image_task(
-                    name, entries, raw=raw, index=self.index, settings=self.settings, destination=self.destination
-                )
+                if source not in loaded and source.present(self.root):
+                    loaded[source] = _read(source, raw, outcome)
+            self._write(
+                name, [sound for source in DERIVATIONS[name].sources if (sound := loaded.get(source))], raw, outcome
+            )
         return outcome
+
+    def _write(self, name: str, sources: list[Loaded[Any]], raw: RawFolder, outcome: Outcome) -> None:
+        if not sources:
+            return
+        if shares_held_out_photos(name):
+            outcome.held_out_keys[name] = {entry.photo.key for source in sources for entry in source.entries}
+        if name in self.wanted:
+            outcome.tasks[name] = write_image_task(
+                name, sources, raw=raw, index=self.index, settings=self.settings, destination=self.destination
+            )
+
+
+def _read(source: Source[Any], raw: RawFolder, outcome: Outcome) -> Loaded[Any] | None:
+    try:
+        return source.read(raw)
+    except UserError as error:
+        outcome.malformed[str(error)] = source.dataset
+        return None
 
 
 @dataclass(frozen=True)
@@ -76,8 +89,15 @@ class TextJob:
         return sum(task.path.stat().st_size for task in self.tasks)
 
     def run(self) -> Outcome:
-        results = {task.name: write_text_task(task, self.settings, self.staging) for task in self.tasks}
-        return Outcome(tasks=results)
+        outcome = Outcome()
+        for task in self.tasks:
+            try:
+                instances = read_text_task(task)
+            except UserError as error:
+                outcome.malformed[str(error)] = task.name
+            else:
+                outcome.tasks[task.name] = write_text_task(task, instances, self.settings, self.staging)
+        return outcome
 
 
 Job = DatasetJob | TextJob

@@ -3,11 +3,14 @@
 from dataclasses import dataclass
 from pathlib import Path
 from random import Random
+from typing import NamedTuple
 
-from msgspec import Struct
+from msgspec import Raw, Struct
 
+from mi_fast.benchmark.completeness import rows_of_whole_split
+from mi_fast.benchmark.dirt import DirtyRecords
 from mi_fast.benchmark.fields import NO_ANSWER
-from mi_fast.benchmark.parsing import read_document, read_lines
+from mi_fast.benchmark.parsing import decode_each, read_document, read_lines
 from mi_fast.benchmark.registry import is_text_task
 from mi_fast.benchmark.results import INSTRUCTION_SET, TaskResult
 from mi_fast.benchmark.sampling import sample
@@ -29,7 +32,13 @@ class _Instance(Struct, gc=False):
 
 class _TaskFile(Struct, rename="pascal"):
     definition: list[str] | str
-    instances: list[_Instance]
+    instances: list[Raw]
+
+
+class Instances(NamedTuple):
+    definition: str
+    by_position: dict[int, _Instance]  # In the file.
+    dirty: DirtyRecords
 
 
 @dataclass(frozen=True)
@@ -70,33 +79,44 @@ def _references(instance: _Instance) -> list[str]:
     return list(dict.fromkeys(answers))
 
 
-def write_text_task(task: TextTask, settings: Settings, staging: Path) -> TaskResult:
-    file = read_document(task.path, _TaskFile)
-    definition = _definition(file, task.path)
-    if task.split == "text_test":
-        instances = file.instances[:TEST_INSTANCES]
-        cap = settings.test_cap
-    else:
-        instances = file.instances
-        cap = settings.cap
+def read_text_task(task: TextTask) -> Instances:
+    """Raises UserError for a malformed file."""
+    dirty = DirtyRecords()
+    file = read_document(task.path, _TaskFile, dirty)
+    # A test task is its first instances, so a dirty one must not let a later one in.
+    wanted = file.instances[:TEST_INSTANCES] if task.split == "text_test" else file.instances
+    sound = dict(decode_each(wanted, _Instance, f"{task.path}: $.Instances", dirty))
+    if dirty.count and not sound:
+        raise UserError(f"{dirty.first}; the file has no sound record")
+    return Instances(_definition(file, task.path), by_position=sound, dirty=dirty)
+
+
+def write_text_task(task: TextTask, read: Instances, settings: Settings, staging: Path) -> TaskResult:
+    is_test = task.split == "text_test"
+    cap = settings.test_cap if is_test else settings.cap
+    positions = list(read.by_position)
+    instances = list(read.by_position.values())
     distinct_ids = {instance.id for instance in instances if instance.id}
     has_own_ids = len(distinct_ids) == len(instances)
 
-    def make(position: int) -> Record:
-        instance = instances[position]
+    def make(number: int) -> Record:
+        instance = instances[number]
         references = _references(instance)
         return {
             "task": task.name,
-            "id": instance.id if has_own_ids else str(position),
-            "definition": definition,
+            "id": instance.id if has_own_ids else str(positions[number]),
+            "definition": read.definition,
             "input": instance.input,
             "target": references[0],
             "references": references,
         }
 
     result = TaskResult(candidates=len(instances), instruction_set=INSTRUCTION_SET)
+    result.drop_dirty(read.dirty)
     rng = Random(f"{settings.seed}/{task.name}")
     with record_writer(staging, task.name, result) as write:
         for record in sample(make, count=len(instances), cap=cap, rng=rng, result=result):
             write(task.split, record)
+    if is_test:
+        result.expected = rows_of_whole_split(task.name, result)
     return result

@@ -76,7 +76,9 @@ class OutputFolder:
                 else:
                     self._remove_earlier(split, name)
         tasks = kept | report.tasks
-        finished = Manifest(settings=settings, photo_index=photo_index, tasks=tasks, missing=report.missing)
+        finished = Manifest(
+            settings=settings, photo_index=photo_index, tasks=tasks, missing=report.missing, malformed=report.malformed
+        )
         write_manifest(self.path, finished)
 
     def _earlier_splits(self, name: str) -> set[str]:

@@ -1,10 +1,13 @@
 """The folder of raw downloads, and the photos in it."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 
+from mi_fast.benchmark.catalog import places_of
+from mi_fast.benchmark.dirt import DirtyRecords
 from mi_fast.benchmark.entries import Photo
-from mi_fast.benchmark.identity import GenomeSizes, coco_key, genome_key
+from mi_fast.benchmark.identity import coco_key, genome_key
 from mi_fast.runtime.errors import UserError
 from mi_fast.schema.geometry import Size
 
@@ -12,31 +15,33 @@ from mi_fast.schema.geometry import Size
 class RawFolder:
     """Finds photos from one listing of each folder, which is far quicker than asking for each file.
 
-    Paths are relative to `root`, with `/` between their parts.
+    Paths are relative to `root`, with `/` between their parts. Readers name a file's usual place, and it is found in
+    the others too. They count in `dirty` the records that they skip.
     """
 
-    def __init__(self, root: Path, genome_sizes: GenomeSizes) -> None:
+    def __init__(self, root: Path) -> None:
         self.root = root
-        self._genome_sizes = genome_sizes
-        self._listings: dict[str, frozenset[str]] = {}
+        self.dirty = DirtyRecords()
+        self._listings: dict[str, dict[str, str]] = {}
         self._coco_photos: dict[int, Photo] = {}
+        self._genome_photos: dict[str, Photo] = {}
 
-    def files_in(self, folder: str) -> frozenset[str]:
-        """The names of the files in a folder. One that does not exist has none."""
+    def files_in(self, folder: str) -> Mapping[str, str]:
+        """By a file's name, the place of this folder in which it lies. A folder that does not exist has none."""
         if folder not in self._listings:
-            self._listings[folder] = _list_files(self.root / folder)
+            listing: dict[str, str] = {}
+            for place in reversed(places_of(folder)):
+                listing |= dict.fromkeys(_list_files(self.root / place), place)
+            self._listings[folder] = listing
         return self._listings[folder]
-
-    def has(self, path: str) -> bool:
-        folder, _, name = path.rpartition("/")
-        return name in self.files_in(folder)
 
     def photo(self, *paths: str, key: str | None = None, size: Size | None = None) -> Photo:
         """The first of `paths` that exists. Only photos that several datasets share need a `key`."""
         key = key or paths[0]
         for path in paths:
-            if self.has(path):
-                return Photo(path=path, key=key, found=True, size=size)
+            folder, _, name = path.rpartition("/")
+            if place := self.files_in(folder).get(name):
+                return Photo(path=f"{place}/{name}", key=key, found=True, size=size)
         return Photo(path=paths[0], key=key, found=False, size=size)
 
     def coco_photo(self, image_id: int) -> Photo:
@@ -50,20 +55,19 @@ class RawFolder:
         return self._coco_photos[image_id]
 
     def genome_photo(self, image_id: int | str) -> Photo:
+        """Always the same object for an id, so that its header is read once."""
         key = genome_key(image_id)
-        return self.photo(
-            f"visual_genome/VG_100K/{image_id}.jpg",
-            f"visual_genome/VG_100K_2/{image_id}.jpg",
-            key=key,
-            size=self._genome_sizes.get(key),
-        )
+        if key not in self._genome_photos:
+            paths = (f"visual_genome/{folder}/{image_id}.jpg" for folder in ("VG_100K", "VG_100K_2"))
+            self._genome_photos[key] = self.photo(*paths, key=key)
+        return self._genome_photos[key]
 
 
-def _list_files(folder: Path) -> frozenset[str]:
+def _list_files(folder: Path) -> list[str]:
     try:
         with os.scandir(folder) as children:
-            return frozenset(child.name for child in children if child.is_file())
+            return [child.name for child in children if child.is_file()]
     except (FileNotFoundError, NotADirectoryError):
-        return frozenset()
+        return []
     except OSError as error:
         raise UserError(f"{folder}: cannot be listed: {error.strerror}") from None

@@ -69,6 +69,7 @@ def _spec(name: str, written: dict[str, Any], group: Group) -> TaskSpec:
         "split": split,
         "metric": written.get("metric", default_metric(output, has_options=has_options)),
         "other_metrics": tuple(written.get("other_metrics", ())),
+        "official_rows": tuple(written.get("official_rows", ())),
         "max_tokens": written.get("max_tokens", _DEFAULT_MAX_TOKENS[output]),
     }
     cluster = group.cluster if split == "train" else None

@@ -12,6 +12,7 @@ class Settings:
     valid_fraction: float  # The share of photos whose rows go to valid/.
     seed: int
     keep_overlap: bool  # Whether training keeps its rows on photos that held-out tasks use.
+    train_splits_only: bool = False  # Whether the datasets' own splits for evaluation stay out of training.
 
     def __post_init__(self) -> None:
         for name, cap in (("cap", self.cap), ("test_cap", self.test_cap)):

@@ -22,6 +22,8 @@ class TaskSpec:
     output: Output
     max_tokens: int  # Of a generated answer.
     instructions: tuple[str, ...]
+    derivation: str = ""  # How its rows are made from the dataset, in words.
+    official_rows: tuple[int, ...] = ()  # Of a held-out task's whole split, in each edition of the dataset.
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

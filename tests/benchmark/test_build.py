@@ -155,25 +155,6 @@ def test_repeated_raw_ids_become_distinct(raw, out):
     assert len({row["id"] for row in read_rows(out, "test", NLVR)}) == 3
 
 
-@pytest.mark.parametrize(
-    ("file", "old", "new", "message"),
-    [
-        ("visual_genome/region_descriptions.json", "}]}]", "", "truncated"),
-        ("visual_genome/region_descriptions.json", '"x": 80', '"x": null', r"record 1: .*regions\[3\]\.x"),
-        ("MSCOCO2014/annotations/instances_train2014.json", '"category_id": 2', '"category_id": 8', "category 8"),
-        ("nlvr/nlvr/nlvr/test/test.json", '"false"', '"maybe"', "1: .*'maybe'"),
-        ("VCR/val.jsonl", '"answer_label": 1', '"answer_label": -1', "1: refers to answer -1"),
-        ("MEDIC/MEDIC_test.tsv", "not_disaster", "meteor", "2: .*'meteor'"),
-        ("mocheg/mocheg/val/Corpus2.csv", "Evidence", "Proof", "2: .*`Evidence`"),
-    ],
-)
-def test_a_malformed_file_is_named_and_leaves_no_output(raw, out, file, old, new, message):
-    write(raw, file, (raw / file).read_text().replace(old, new))
-    with pytest.raises(UserError, match=f"{file}:.*{message}"):
-        build(raw, out)
-    assert not out.exists()
-
-
 def test_a_fault_in_a_worker_leaves_the_earlier_build_whole(raw, out):
     build(raw, out, tasks=["GC", NLVR], keep_overlap=True)
     before = contents(out)

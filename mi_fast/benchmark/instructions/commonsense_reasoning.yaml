@@ -1,6 +1,8 @@
 commonsense_VQA:
   title: Commonsense VQA
   source: VCR
+  derivation: The val split, with its four answers. The context gives the box of each person or object that is named.
+  official_rows: [26534]
   split: test
   metric: rouge_l
   other_metrics: [accuracy]
@@ -15,6 +17,8 @@ commonsense_VQA:
 visual_nli:
   title: Visual Entailment
   source: SNLI-VE
+  derivation: The test split. Entailment, contradiction and neutral are yes, no and not sure.
+  official_rows: [17901]
   split: test
   instructions:
     - "1. Treat what you see as fact.\n2. Read this: <TEXT>\n3. Certainly true means yes, certainly false means no, and anything else means not sure.\n\n<OPTION>"
@@ -26,6 +30,8 @@ visual_nli:
 visual_spatial_reasoning:
   title: Visual Spatial Reasoning
   source: VSR
+  derivation: The zero-shot test split, which had 731 rows until March 2023.
+  official_rows: [1222, 731]
   split: test
   instructions:
     - "<TEXT> Really?\n\n<OPTION>"
@@ -37,6 +43,9 @@ visual_spatial_reasoning:
 natural_language_visual_reasoning:
   title: Natural Language for Visual Reasoning
   source: NLVR
+  derivation: >-
+    Version 1's public test split, with the first of each scene's six pictures. NLVR's own scripts score all six.
+  official_rows: [990]
   split: test
   instructions:
     - "Three panels, each with a few colored shapes. One sentence, which has to be exactly right to earn a yes. Here it comes. <TEXT>\n\n<OPTION>"

@@ -1,6 +1,7 @@
 GC:
   title: Grounded Captioning
   source: Visual Genome
+  derivation: Each region's phrase. Phrases of the same box (IoU 0.9) are references.
   max_tokens: 48
   instructions:
     - "Write a short caption for the area <REGION>."
@@ -12,6 +13,7 @@ GC:
 VG:
   title: Visual Grounding
   source: Visual Genome
+  derivation: Each phrase's region. Every region with the same phrase is a reference.
   output: box
   instructions:
     - "Draw a box around \"<TEXT>\"."
@@ -23,6 +25,7 @@ VG:
 object_grounding:
   title: Grounded Object Identification
   source: COCO
+  derivation: The category of one random object a photo. Crowds are never asked about.
   instructions:
     - "Name the kind of object at <REGION>."
     - "What sort of thing does the box <REGION> enclose?"
@@ -33,6 +36,7 @@ object_grounding:
 region_generation:
   title: Object Grounding
   source: COCO
+  derivation: All boxes of one category that has no crowd, in photos with two objects or more.
   output: boxes
   instructions:
     - "Draw a box around every <TEXT> in the photo."
@@ -44,6 +48,7 @@ region_generation:
 descriptive_object_region_generate:
   title: Referring Expression Grounding
   source: RefCOCO
+  derivation: Each sentence of RefCOCO, RefCOCO+ and RefCOCOg, and its object's box.
   output: box
   instructions:
     - "Box the object meant by \"<TEXT>\"."
@@ -55,6 +60,7 @@ descriptive_object_region_generate:
 object_description_generate:
   title: Referring Expression Generation
   source: RefCOCO
+  derivation: An object's box and one of its sentences. All of them are references.
   max_tokens: 64
   instructions:
     - "Describe the object at <REGION> so that it cannot be mistaken for another."
@@ -66,6 +72,7 @@ object_description_generate:
 text_localization:
   title: Text Localization
   source: COCO-Text
+  derivation: A word among the photo's other words that have 500 square pixels a character or more.
   output: box
   instructions:
     - "Which region has the writing \"<TEXT>\"?\n\n<OPTION>"

@@ -1,6 +1,7 @@
 region_caption_match:
   title: Region-Caption Matching
   source: Visual Genome
+  derivation: A coin shows the region's phrase or another that neither nests with it nor says the same.
   instructions:
     - "Is \"<TEXT>\" a fitting caption for the area <REGION>?\n\n<OPTION>"
     - "Look inside <REGION> and judge whether this phrase describes it: <TEXT>\n\n<OPTION>"
@@ -11,6 +12,7 @@ region_caption_match:
 GC_selection:
   title: Grounded Caption Selection
   source: Visual Genome
+  derivation: Up to 4 wrong phrases of the photo, which neither nest with the region nor say the same.
   max_tokens: 48
   instructions:
     - "Which caption fits the area <REGION>?\n\n<OPTION>"
@@ -22,6 +24,7 @@ GC_selection:
 VG_selection:
   title: Visual Grounding Selection
   source: Visual Genome
+  derivation: Up to 4 wrong regions that do not nest with a right one. The answer's rank by size is drawn first.
   output: box
   instructions:
     - "Which region shows \"<TEXT>\"?\n\n<OPTION>"
@@ -33,6 +36,7 @@ VG_selection:
 descriptive_object_region_select:
   title: Referring Expression Selection
   source: RefCOCO
+  derivation: The object among all the photo's others that are below IoU 0.5 of each other.
   output: box
   instructions:
     - "Which box holds the object meant by \"<TEXT>\"?\n\n<OPTION>"
@@ -44,6 +48,7 @@ descriptive_object_region_select:
 object_region_match:
   title: Object-Region Matching
   source: COCO
+  derivation: A coin shows an object's category, or another of the photo that is not annotated at its place.
   instructions:
     - "Is \"<TEXT>\" the right label for the object at <REGION>?\n\n<OPTION>"
     - "Check whether the box <REGION> outlines an object of this kind: <TEXT>\n\n<OPTION>"
@@ -54,6 +59,7 @@ object_region_match:
 object_region_selection:
   title: Object-Region Selection
   source: COCO
+  derivation: One object against the photo's objects of other categories.
   output: box
   instructions:
     - "Which region outlines the <TEXT>?\n\n<OPTION>"
@@ -65,6 +71,7 @@ object_region_selection:
 object_match:
   title: Object Matching
   source: COCO
+  derivation: A coin picks two objects of one category or of two. Photos that allow only one answer are dropped.
   instructions:
     - "Are the objects at <REGION> and <OTHER_REGION> of the same kind?\n\n<OPTION>"
     - "Compare the thing in <REGION> with the thing in <OTHER_REGION> and say whether they share a category.\n\n<OPTION>"
@@ -75,6 +82,9 @@ object_match:
 missing_object_selection:
   title: Missing Object Selection
   source: COCO
+  derivation: >-
+    One category of the photo that touches neither region, or None, which is right as often as any other option.
+    Upstream's target can join several.
   instructions:
     - "Which listed object is in neither <REGION> nor <OTHER_REGION>? Answer None if there is no such object.\n\n<OPTION>"
     - "Inspect <REGION> and <OTHER_REGION>, then pick the item that both of them lack, or None.\n\n<OPTION>"
@@ -85,6 +95,7 @@ missing_object_selection:
 region_text_match:
   title: Region-Text Matching
   source: COCO-Text
+  derivation: A coin shows a word's own transcription, or another word of the photo.
   instructions:
     - "Does the writing at <REGION> say \"<TEXT>\"?\n\n<OPTION>"
     - "Read the lettering inside <REGION> and check it against this: <TEXT>\n\n<OPTION>"

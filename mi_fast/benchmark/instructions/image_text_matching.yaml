@@ -1,6 +1,7 @@
 ITM:
   title: Image-Text Matching
   source: COCO
+  derivation: A coin shows one of the photo's captions, or another photo's.
   instructions:
     - "Is \"<TEXT>\" a true description of this photo?\n\n<OPTION>"
     - "Check this caption against the picture and say whether it fits: <TEXT>\n\n<OPTION>"
@@ -11,6 +12,7 @@ ITM:
 image_text_selection:
   title: Image-Text Selection
   source: COCO
+  derivation: One of the photo's captions against four of other photos.
   max_tokens: 80
   instructions:
     - "Which caption was written for this photo?\n\n<OPTION>"
@@ -22,6 +24,9 @@ image_text_selection:
 question_image_match:
   title: Question-Image Matching
   source: VQAv2
+  derivation: >-
+    A coin shows the photo's own question or another's. Both must take a rare thing for granted, such as 'the bus',
+    and a wrong one a thing that the photo's own questions never mention.
   instructions:
     - "Does the question \"<QUESTION>\" make sense for this photo?\n\n<OPTION>"
     - "Without answering it, say whether this question is about the picture: <QUESTION>\n\n<OPTION>"

@@ -1,6 +1,7 @@
 VQA_color:
   title: Color Recognition
   source: TDIUC
+  derivation: Up to 7 wrong answers come from questions of the same type and opening words.
   instructions:
     - "<QUESTION> Choose the color.\n\n<OPTION>"
     - "Check the colors in the photo and answer: <QUESTION>\n\n<OPTION>"
@@ -11,6 +12,7 @@ VQA_color:
 VQA_object_presence:
   title: Object Detection
   source: TDIUC
+  derivation: Up to 7 wrong answers come from questions of the same type and opening words.
   instructions:
     - "<QUESTION> Search the photo before you choose.\n\n<OPTION>"
     - "Say whether the picture contains what this question asks about: <QUESTION>\n\n<OPTION>"
@@ -21,6 +23,7 @@ VQA_object_presence:
 VQA_object_recognition:
   title: Object Recognition
   source: TDIUC
+  derivation: Up to 7 wrong answers come from questions of the same type and opening words.
   instructions:
     - "<QUESTION> Choose the name of the object.\n\n<OPTION>"
     - "Recognize the item in the photo that this question is after: <QUESTION>\n\n<OPTION>"
@@ -31,6 +34,7 @@ VQA_object_recognition:
 VQA_scene_recognition:
   title: Scene Recognition
   source: TDIUC
+  derivation: Up to 7 wrong answers come from questions of the same type and opening words.
   instructions:
     - "<QUESTION> Judge from the setting as a whole.\n\n<OPTION>"
     - "Take in the surroundings in the photo and answer: <QUESTION>\n\n<OPTION>"
@@ -41,6 +45,7 @@ VQA_scene_recognition:
 VQA_counting:
   title: Counting
   source: TDIUC
+  derivation: Up to 7 wrong answers come from questions of the same type and opening words.
   instructions:
     - "<QUESTION> Choose the number.\n\n<OPTION>"
     - "Count in the photo to answer this: <QUESTION>\n\n<OPTION>"
@@ -51,6 +56,7 @@ VQA_counting:
 VQA_sentiment_understanding:
   title: Sentiment Understanding
   source: TDIUC
+  derivation: Up to 7 wrong answers come from questions of the same type and opening words.
   instructions:
     - "<QUESTION> Judge from the mood that the photo shows.\n\n<OPTION>"
     - "Read the expressions and body language in the picture, then answer: <QUESTION>\n\n<OPTION>"
@@ -61,6 +67,7 @@ VQA_sentiment_understanding:
 VQA_positional_reasoning:
   title: Position Reasoning
   source: TDIUC
+  derivation: Up to 7 wrong answers come from questions of the same type and opening words.
   instructions:
     - "<QUESTION> Judge from where things are placed.\n\n<OPTION>"
     - "Study the layout of the photo and answer: <QUESTION>\n\n<OPTION>"
@@ -71,6 +78,7 @@ VQA_positional_reasoning:
 VQA_utility_affordance:
   title: Utility Affordance
   source: TDIUC
+  derivation: Up to 7 wrong answers come from questions of the same type and opening words.
   instructions:
     - "<QUESTION> Think about what the pictured things are for.\n\n<OPTION>"
     - "Consider how the objects in the photo can be used, then answer: <QUESTION>\n\n<OPTION>"
@@ -81,6 +89,7 @@ VQA_utility_affordance:
 VQA_sport_recognition:
   title: Sport Understanding
   source: TDIUC
+  derivation: Up to 7 wrong answers come from questions of the same type and opening words.
   instructions:
     - "<QUESTION> Choose the sport.\n\n<OPTION>"
     - "Look at the players, gear and venue, then answer: <QUESTION>\n\n<OPTION>"
@@ -91,6 +100,7 @@ VQA_sport_recognition:
 image_quality:
   title: Image Quality
   source: VizWiz
+  derivation: The most-voted of eight flaws. Photos with tied votes or none are dropped.
   instructions:
     - "What is the main flaw of this photo, if it has one?\n\n<OPTION>"
     - "Rate the shot technically and pick its most noticeable problem, or say that it has none.\n\n<OPTION>"

@@ -1,6 +1,7 @@
 image_caption:
   title: Image Captioning
   source: COCO
+  derivation: A row for each caption, with all the photo's captions as references.
   max_tokens: 80
   instructions:
     - "Write a one-sentence caption for this photo."
@@ -12,6 +13,9 @@ image_caption:
 multimodal_factual_checking:
   title: Multimodal Factual Checking
   source: MOCHEG
+  derivation: >-
+    A row for each claim, with its first proof picture and its evidence, less sentences with a verdict word. Upstream
+    shows the ruling. Val claims go to valid/.
   instructions:
     - "Evidence: <CONTEXT>\nClaim: <TEXT>\nGoing by the evidence and the picture, is the claim true, is it false, or can one not be sure?\n\n<OPTION>"
     - "Is the statement \"<TEXT>\" true? Judge from the image and from these notes:\n<CONTEXT>\n\n<OPTION>"
@@ -22,6 +26,7 @@ multimodal_factual_checking:
 text_legibility:
   title: Text Legibility
   source: COCO-Text
+  derivation: Every box of writing outside the test split.
   instructions:
     - "Can the writing at <REGION> be read?\n\n<OPTION>"
     - "Try to make out the lettering inside <REGION> and rate how readable it is.\n\n<OPTION>"
@@ -32,6 +37,7 @@ text_legibility:
 text_type:
   title: Text Type Classification
   source: COCO-Text
+  derivation: Every box of writing outside the test split, in three classes.
   instructions:
     - "How was the writing at <REGION> produced?\n\n<OPTION>"
     - "Examine the lettering inside <REGION> and pick its type.\n\n<OPTION>"
@@ -42,6 +48,8 @@ text_type:
 visual_text_extraction:
   title: Visual Text Extraction
   source: Hateful Memes
+  derivation: The text of each meme in test_unseen.
+  official_rows: [2000]
   split: test
   max_tokens: 128
   instructions:
@@ -54,6 +62,10 @@ visual_text_extraction:
 visual_dialog:
   title: Visual Dialogue
   source: VisDial
+  derivation: >-
+    Each of a val dialogue's ten turns, after the earlier ones and without the caption. Its 100 candidates are kept
+    for mrr.
+  official_rows: [20640]
   split: test
   max_tokens: 48
   instructions:
@@ -66,6 +78,8 @@ visual_dialog:
 medic_disaster_types:
   title: Disaster Type Classification
   source: MEDIC
+  derivation: The test split, with its 7 disaster types. Upstream lists 12 options from three tasks.
+  official_rows: [15688]
   split: test
   instructions:
     - "Thousands of social media posts arrive during a crisis, many of them unrelated to it, and each has to be filed under exactly one heading. File this one.\n\n<OPTION>"

@@ -1,6 +1,8 @@
 select_overlap_most_region:
   title: Most-overlapping Region Selection
   source: Visual Genome
+  derivation: >-
+    Overlap is the shared area, among the options shown, and never ties. The answer's rank by size is drawn first.
   output: box
   instructions:
     - "Which region shares the largest area with <REGION>?\n\n<OPTION>"
@@ -12,6 +14,8 @@ select_overlap_most_region:
 select_overlap_least_region:
   title: Least-overlapping Region Selection
   source: Visual Genome
+  derivation: >-
+    Overlap is the shared area, among the options shown, and never ties. The answer's rank by size is drawn first.
   output: box
   instructions:
     - "Which region shares the smallest area with <REGION>?\n\n<OPTION>"
@@ -23,6 +27,8 @@ select_overlap_least_region:
 select_overlaped_region:
   title: Overlapping Region Selection
   source: Visual Genome
+  derivation: >-
+    Overlap is the shared area, among the options shown, and never ties. The answer's rank by size is drawn first.
   output: box
   instructions:
     - "Which region shares some area with <REGION>?\n\n<OPTION>"
@@ -34,6 +40,8 @@ select_overlaped_region:
 select_nonoverlaped_region:
   title: Non-overlapping Region Selection
   source: Visual Genome
+  derivation: >-
+    Overlap is the shared area, among the options shown, and never ties. The answer's rank by size is drawn first.
   output: box
   instructions:
     - "Which region shares no area with <REGION>?\n\n<OPTION>"
@@ -45,6 +53,7 @@ select_nonoverlaped_region:
 if_region_overlap:
   title: Region Overlapping Detection
   source: Visual Genome
+  derivation: A coin picks two regions that overlap or two that do not.
   instructions:
     - "Do <REGION> and <OTHER_REGION> share any area?\n\n<OPTION>"
     - "Say whether the box <OTHER_REGION> covers part of the box <REGION>.\n\n<OPTION>"
@@ -55,6 +64,7 @@ if_region_overlap:
 region_area:
   title: Region Area
   source: Visual Genome
+  derivation: One region a photo, in pixels. The prompt gives the photo's size, since boxes may be shown as bins.
   metric: accuracy
   max_tokens: 8
   instructions:

@@ -1,6 +1,9 @@
 wikihow_next_step:
   title: WikiHow Next Step Generation
   source: wikiHow
+  derivation: >-
+    The headline after the pictured step. The context has only earlier steps; a prompt that holds the answer is
+    dropped.
   max_tokens: 64
   instructions:
     - "Goal: <METHOD>\nDone so far:\n<CONTEXT>\nPictured step: <TEXT>\nFollowing step:"
@@ -12,6 +15,7 @@ wikihow_next_step:
 wikihow_immediate_next_step_selection:
   title: WikiHow Next Step Selection
   source: wikiHow
+  derivation: The next headline against half of the method's other steps.
   max_tokens: 64
   instructions:
     - "In the guide \"<METHOD>\", which step comes straight after the pictured one?\n\n<OPTION>"
@@ -23,6 +27,7 @@ wikihow_immediate_next_step_selection:
 wikihow_text_image_step_order:
   title: WikiHow Text-Image Ordering
   source: wikiHow
+  derivation: A picture with an adjacent step's text. The answer places the picture.
   instructions:
     - "In the guide \"<METHOD>\", is the pictured step the one before or the one after \"<TEXT>\"?\n\n<OPTION>"
     - "Starting from the step \"<TEXT>\" of \"<METHOD>\", say whether the image shows the previous step or the next.\n\n<OPTION>"
@@ -33,6 +38,7 @@ wikihow_text_image_step_order:
 wikihow_image_text_step_order:
   title: WikiHow Image-Text Ordering
   source: wikiHow
+  derivation: A picture with an adjacent step's text. The answer places the text.
   instructions:
     - "In the guide \"<METHOD>\", is \"<TEXT>\" the step before or the step after the pictured one?\n\n<OPTION>"
     - "Starting from the stage of \"<METHOD>\" in the image, say whether this is the previous step or the next: <TEXT>\n\n<OPTION>"

@@ -1,6 +1,8 @@
 object_relationship:
   title: Visual Object Relationship
   source: Visual Genome
+  derivation: >-
+    The predicate in lower case. Every answer that the photo's annotations give to the same prompt is a reference.
   instructions:
     - "How is the subject at <SUBJECT_REGION> related to the object at <OBJECT_REGION>?"
     - "Give the verb or preposition that leads from the thing in <SUBJECT_REGION> to the thing in <OBJECT_REGION>."
@@ -11,6 +13,9 @@ object_relationship:
 visual_object_identification:
   title: Visual Object Identification
   source: Visual Genome
+  derivation: >-
+    The object's name, unless the predicate holds it. Every answer that the photo's annotations give to the same
+    prompt is a reference.
   instructions:
     - "The subject at <SUBJECT_REGION> has the relation \"<RELATION>\" to something. What is that thing?"
     - "Name the object of the relation \"<RELATION>\" whose subject is in <SUBJECT_REGION>."
@@ -21,6 +26,9 @@ visual_object_identification:
 visual_subject_identification:
   title: Visual Subject Identification
   source: Visual Genome
+  derivation: >-
+    The subject's name, unless the predicate holds it. Every answer that the photo's annotations give to the same
+    prompt is a reference.
   instructions:
     - "Something has the relation \"<RELATION>\" to the object at <OBJECT_REGION>. What is that something?"
     - "Name the subject of the relation \"<RELATION>\" whose object is in <OBJECT_REGION>."
@@ -31,6 +39,9 @@ visual_subject_identification:
 visual_object_region:
   title: Visual Object Localization
   source: Visual Genome
+  derivation: >-
+    The object's box, unless it is the given one (IoU 0.9). Every answer that the photo's annotations give to the same
+    prompt is a reference.
   output: box
   instructions:
     - "The subject at <SUBJECT_REGION> has the relation \"<RELATION>\" to something. Where is that thing?"
@@ -42,6 +53,9 @@ visual_object_region:
 visual_subject_region:
   title: Visual Subject Localization
   source: Visual Genome
+  derivation: >-
+    The subject's box, unless it is the given one (IoU 0.9). Every answer that the photo's annotations give to the
+    same prompt is a reference.
   output: box
   instructions:
     - "Something has the relation \"<RELATION>\" to the object at <OBJECT_REGION>. Where is that something?"
@@ -53,6 +67,7 @@ visual_subject_region:
 visual_attribute:
   title: Grounded Object Attribute Identification
   source: VAW
+  derivation: One attribute that the object has, against all that it is annotated to lack.
   instructions:
     - "Which word is true of the object at <REGION>?\n\n<OPTION>"
     - "Examine the thing inside <REGION> and pick a property that it has.\n\n<OPTION>"

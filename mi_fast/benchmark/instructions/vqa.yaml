@@ -1,6 +1,7 @@
 VQA:
   title: Visual Question Answering
   source: Visual7W
+  derivation: Telling's train and val questions, with their three wrong answers.
   max_tokens: 48
   instructions:
     - "<QUESTION>\n\n<OPTION>"
@@ -12,6 +13,9 @@ VQA:
 open-domain_VQA:
   title: Open-Domain VQA
   source: VQAv2, Visual Genome
+  derivation: >-
+    VQAv2's chosen answer, or Visual Genome's without its final period. Every answer that the photo's annotations give
+    to the same prompt is a reference.
   instructions:
     - "<QUESTION> Reply in a word or a short phrase."
     - "Use the photo to give a brief answer to this: <QUESTION>"
@@ -22,6 +26,7 @@ open-domain_VQA:
 compositional_VQA:
   title: Compositional VQA
   source: GQA
+  derivation: The balanced questions and their short answers. Upstream files these under open-domain_VQA.
   instructions:
     - "<QUESTION> Work it out from how the things in the scene relate, and answer briefly."
     - "Trace the objects and relations that this question mentions, then give a short answer: <QUESTION>"
@@ -32,6 +37,7 @@ compositional_VQA:
 outside_knowledge_VQA:
   title: Outside Knowledge VQA
   source: OK-VQA
+  derivation: The commonest of ten answers, the earliest in a tie. All ten are kept for vqa_accuracy.
   instructions:
     - "<QUESTION> Draw on general knowledge as well as the photo, and answer briefly."
     - "Combine what you see with what you know of the world to give a short answer: <QUESTION>"
@@ -42,6 +48,8 @@ outside_knowledge_VQA:
 text_vqa:
   title: Text VQA
   source: TextVQA
+  derivation: The val split. Only the commonest of ten answers is right, as in the paper. All are kept for vqa_accuracy.
+  official_rows: [5000]
   split: test
   max_tokens: 48
   instructions:
@@ -54,6 +62,8 @@ text_vqa:
 grounded_VQA:
   title: Grounded VQA
   source: Visual7W
+  derivation: Pointing's test split, with its four boxes. A wrong one at IoU 0.9 of another is removed.
+  official_rows: [57265]
   split: test
   output: box
   instructions:

@@ -7,7 +7,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from mi_fast.benchmark.entries import Entry, Mark
-from mi_fast.benchmark.parsing import look_up, read_document
+from mi_fast.benchmark.parsing import read_document
 from mi_fast.benchmark.raw import RawFolder
 from mi_fast.benchmark.sources import source
 
@@ -58,30 +58,33 @@ class _Captions(Struct):
 
 def read_objects(raw: RawFolder, path: Path) -> dict[int, list[CocoObject]]:
     """The objects of each image in a file of COCO's instance format. It also notes the photos' sizes."""
-    file = read_document(path, _Instances)
+    file = read_document(path, _Instances, raw.dirty)
     names = {category.id: category.name for category in file.categories}
     for image in file.images:
         if image.width and image.height:
             raw.coco_photo(image.id).size = (image.width, image.height)
     by_image = defaultdict(list)
     for instance in file.annotations:
-        category = look_up(names, instance.category_id, what="category", place=path)
+        category = names.get(instance.category_id)
+        if category is None:
+            raw.dirty.add(f"{path}: refers to category {instance.category_id}, which does not exist")
+            continue
         x, y, width, height = instance.bbox
         mark = CocoObject(category, x, y, width, height, id=instance.id, crowd=bool(instance.iscrowd))
         by_image[instance.image_id].append(mark)
     return by_image
 
 
-@source("COCO", "MSCOCO2014/annotations/instances_{0}.json", parts=PARTS)
+@source("COCO", "MSCOCO2014/annotations/instances_{0}.json", parts=PARTS, official_test="val2014")
 def objects(raw: RawFolder, path: Path) -> Iterator[Entry[list[CocoObject]]]:
     for image_id, marks in read_objects(raw, path).items():
         yield Entry(str(image_id), raw.coco_photo(image_id), marks)
 
 
-@source("COCO", "MSCOCO2014/annotations/captions_{0}.json", parts=PARTS)
+@source("COCO", "MSCOCO2014/annotations/captions_{0}.json", parts=PARTS, official_test="val2014")
 def captions(raw: RawFolder, path: Path) -> Iterator[Entry[list[str]]]:
     by_image = defaultdict(list)
-    for annotation in read_document(path, _Captions).annotations:
+    for annotation in read_document(path, _Captions, raw.dirty).annotations:
         by_image[annotation.image_id].append(annotation.caption)
     for image_id, texts in by_image.items():
         yield Entry(str(image_id), raw.coco_photo(image_id), texts)

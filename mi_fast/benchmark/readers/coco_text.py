@@ -7,6 +7,7 @@ from typing import Annotated, Literal, get_args
 import msgspec
 from msgspec import Struct, field
 
+from mi_fast.benchmark.dirt import DirtyRecords
 from mi_fast.benchmark.entries import Entry, Mark, Photo, stated_size
 from mi_fast.benchmark.identity import coco_key
 from mi_fast.benchmark.parsing import look_up, read_document
@@ -58,12 +59,25 @@ def _writing(annotation: _Annotation) -> Writing:
     return Writing(annotation.utf8_string, x, y, width, height, legible=legible, kind=annotation.kind)
 
 
+def _writings(raw: RawFolder, file: _File, numbers: list[int], path: Path) -> list[Writing]:
+    found = []
+    for number in numbers:
+        if annotation := file.anns.get(str(number)):
+            found.append(_writing(annotation))
+        else:
+            raw.dirty.add(f"{path}: refers to annotation {number}, which does not exist")
+    return found
+
+
 @source("COCO-Text", "coco_text/COCO_Text.json")
 def writings(raw: RawFolder, path: Path) -> Iterator[Entry[list[Writing]]]:
-    file = read_document(path, _File)
+    unreadable = DirtyRecords()  # Each is counted below, where something refers to it.
+    file = read_document(path, _File, unreadable)
+    raw.dirty.first = unreadable.first
     for image_id, numbers in file.img_to_anns.items():
-        image = look_up(file.imgs, image_id, what="image", place=path)
-        if image.set == "test":
-            continue
-        annotations = [look_up(file.anns, str(number), what="annotation", place=path) for number in numbers]
-        yield Entry(image_id, _photo(raw, image), [_writing(annotation) for annotation in annotations])
+        with raw.dirty.skipping():
+            image = look_up(file.imgs, image_id, what="image", place=path)
+            if image.set != "test":
+                official_test = "COCO-Text" if image.set == "val" else ""
+                on_image = _writings(raw, file, numbers, path)
+                yield Entry(image_id, _photo(raw, image), on_image, official_test=official_test)

@@ -18,9 +18,9 @@ class _Question(Struct, gc=False, rename="camel"):
     answer: str
 
 
-@source("GQA", "GQA/{0}_balanced_questions.json", parts=("train", "val"))
+@source("GQA", "GQA/{0}_balanced_questions.json", parts=("train", "val"), official_test="val")
 def questions(raw: RawFolder, path: Path) -> Iterator[Entry[Question]]:
-    by_id = read_document(path, dict[str, _Question])
+    by_id = read_document(path, dict[str, _Question], raw.dirty)
     image_ids = {asked.image_id for asked in by_id.values()}
     photos = {image_id: raw.photo(f"GQA/images/{image_id}.jpg", key=genome_key(image_id)) for image_id in image_ids}
     for question_id, asked in by_id.items():

@@ -19,6 +19,6 @@ class _Meme(Struct):
 
 @source("Hateful Memes", "hateful_memes/test_unseen.jsonl")
 def texts(raw: RawFolder, path: Path) -> Iterator[Entry[str]]:
-    for _, meme in read_jsonl(path, _Meme):
+    for _, meme in read_jsonl(path, _Meme, raw.dirty):
         photo = raw.photo(f"hateful_memes/{meme.img}")
         yield Entry(id=str(meme.id), photo=photo, data=meme.text)

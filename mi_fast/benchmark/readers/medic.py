@@ -22,6 +22,6 @@ class _Line(Struct):
 
 @source("MEDIC", "MEDIC/MEDIC_test.tsv")
 def disasters(raw: RawFolder, path: Path) -> Iterator[Entry[str]]:
-    for position, line in enumerate(read_table(path, _Line, delimiter="\t")):
+    for position, line in read_table(path, _Line, raw.dirty, delimiter="\t"):
         photo = raw.photo(f"MEDIC/{line.image_path}")
         yield Entry(str(position), photo, DISASTERS[line.disaster_types])

@@ -28,7 +28,7 @@ class _Line(Struct):
 
 @source("NLVR", f"{_FOLDER}/test.json")
 def statements(raw: RawFolder, path: Path) -> Iterator[Entry[ShapeStatement]]:
-    for _, line in read_jsonl(path, _Line):
+    for _, line in read_jsonl(path, _Line, raw.dirty):
         # The first permutation that exists, so that the test set is the same for every seed.
         stem = f"{_FOLDER}/images/{line.directory}/test-{line.identifier}"
         paths = [f"{stem}-{permutation}.png" for permutation in range(_PERMUTATIONS)]

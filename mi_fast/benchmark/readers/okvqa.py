@@ -25,9 +25,10 @@ class _Annotations(Struct):
     "OK-VQA/{0}/OpenEnded_mscoco_{0}2014_questions.json",
     "OK-VQA/{0}/mscoco_{0}2014_annotations.json",
     parts=("train", "val"),
+    official_test="val",
 )
 def questions(raw: RawFolder, asked_path: Path, answers_path: Path) -> Iterator[Entry[Question]]:
-    annotations = read_document(answers_path, _Annotations).annotations
-    for asked, annotation in annotated_questions(asked_path, annotations):
+    annotations = read_document(answers_path, _Annotations, raw.dirty).annotations
+    for asked, annotation in annotated_questions(raw, asked_path, annotations):
         answers = [vote.answer for vote in annotation.answers] if annotation else []
         yield Entry(str(asked.question_id), raw.coco_photo(asked.image_id), Question(asked.question, answers))

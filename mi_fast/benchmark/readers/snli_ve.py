@@ -25,6 +25,6 @@ class _Pair(Struct, rename={"image_id": "Flickr30K_ID", "pair_id": "pairID"}):
 
 @source("SNLI-VE", f"{_FOLDER}/snli_ve_test.jsonl", shares_photos=True)
 def statements(raw: RawFolder, path: Path) -> Iterator[Entry[Statement]]:
-    for _, pair in read_jsonl(path, _Pair):
+    for _, pair in read_jsonl(path, _Pair, raw.dirty):
         photo = raw.photo(f"{_FOLDER}/Flickr30K/images/{pair.image_id}.jpg", key=flickr_key(pair.image_id))
         yield Entry(pair.pair_id, photo, Statement(pair.sentence2, _ANSWERS[pair.gold_label]))

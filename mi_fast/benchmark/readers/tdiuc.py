@@ -2,13 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import cache, partial
 from pathlib import Path
 from typing import Annotated
 
 import msgspec
 from msgspec import Struct
 
-from mi_fast.benchmark.entries import Entry
+from mi_fast.benchmark.entries import Entry, Photo
 from mi_fast.benchmark.parsing import read_document
 from mi_fast.benchmark.raw import RawFolder
 from mi_fast.benchmark.readers.coco import PARTS
@@ -17,6 +18,9 @@ from mi_fast.benchmark.sources import source
 
 _OPENING_WORDS = 3
 _ENOUGH_ANSWERS = 4
+# Such photos seem to be Visual Genome's, but no file says which, so those of held-out tasks could not be avoided.
+_FIRST_ID_BEYOND_COCO = 90_000_000
+_NOT_OF_COCO = "the photo is not one of COCO's"
 
 _Opening = tuple[str, ...]  # A question's type, and then none or more of its first words.
 
@@ -64,19 +68,29 @@ def _add_plausible_answers(questions: list[TypedQuestion]) -> None:
             question.plausible = answers[used]
 
 
+def _photo(raw: RawFolder, image_id: int) -> Photo:
+    """COCO's, or the copy that TDIUC's own instructions put beside its questions."""
+    photo = raw.coco_photo(image_id)
+    copy = raw.photo(*(f"TDIUC/Images/{part}/COCO_{part}_{image_id:012d}.jpg" for part in PARTS), key=photo.key)
+    return copy if copy.found and not photo.found else photo
+
+
 @source(
     "TDIUC",
     "TDIUC/Questions/OpenEnded_mscoco_{0}_questions.json",
     "TDIUC/Annotations/mscoco_{0}_annotations.json",
     parts=PARTS,
+    official_test="val2014",
 )
 def questions(raw: RawFolder, asked_path: Path, answers_path: Path) -> list[Entry[TypedQuestion]]:
     entries = []
-    annotations = read_document(answers_path, _Annotations).annotations
-    for asked, annotation in annotated_questions(asked_path, annotations):
+    photo_of = cache(partial(_photo, raw))
+    annotations = read_document(answers_path, _Annotations, raw.dirty).annotations
+    for asked, annotation in annotated_questions(raw, asked_path, annotations):
         if annotation:
             answer = annotation.answers[0].answer
             question = TypedQuestion(text=asked.question, answer=answer, type=annotation.question_type)
-            entries.append(Entry(str(asked.question_id), raw.coco_photo(asked.image_id), question))
+            left_out = _NOT_OF_COCO if asked.image_id >= _FIRST_ID_BEYOND_COCO else ""
+            entries.append(Entry(str(asked.question_id), photo_of(asked.image_id), question, left_out=left_out))
     _add_plausible_answers([entry.data for entry in entries])
     return entries

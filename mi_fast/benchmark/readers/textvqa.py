@@ -26,6 +26,6 @@ class _File(Struct):
 
 @source("TextVQA", f"{_FOLDER}/TextVQA_0.5.1_val.json")
 def questions(raw: RawFolder, path: Path) -> Iterator[Entry[Question]]:
-    for asked in read_document(path, _File).data:
+    for asked in read_document(path, _File, raw.dirty).data:
         photo = raw.photo(f"{_FOLDER}/train_images/{asked.image_id}.jpg")
         yield Entry(str(asked.question_id), photo, Question(asked.question, asked.answers))

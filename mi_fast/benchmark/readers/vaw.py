@@ -25,7 +25,7 @@ class Attributes(Struct, gc=False):
         return Mark(text="", x=x, y=y, width=width, height=height)
 
 
-@source("VAW", "VAW/vaw_dataset/data/{0}.json", parts=("train_part1", "train_part2", "val"))
+@source("VAW", "VAW/vaw_dataset/data/{0}.json", parts=("train_part1", "train_part2", "val"), official_test="val")
 def attributes(raw: RawFolder, path: Path) -> Iterator[Entry[Attributes]]:
-    for instance in read_document(path, list[Attributes]):
+    for instance in read_document(path, list[Attributes], raw.dirty):
         yield Entry(str(instance.instance_id), raw.genome_photo(instance.image_id), instance)

@@ -82,7 +82,7 @@ def _question(line: _Line, boxes: list[list[float]], place: str) -> GroundedQues
 @source("VCR", "VCR/val.jsonl")
 def questions(raw: RawFolder, path: Path) -> Iterator[Entry[GroundedQuestion]]:
     stills: dict[str, _Metadata] = {}
-    for number, line in read_jsonl(path, _Line):
+    for number, line in read_jsonl(path, _Line, raw.dirty):
         photo = raw.photo(f"VCR/vcr1images/{line.img_fn}")
         box_file = raw.photo(f"VCR/vcr1images/{line.metadata_fn}")
         if not (photo.found and box_file.found):
@@ -90,8 +90,9 @@ def questions(raw: RawFolder, path: Path) -> Iterator[Entry[GroundedQuestion]]:
             missing = box_file if photo.found else photo
             yield Entry(line.annot_id, missing, GroundedQuestion(text="", answer="", wrong=[], mentions=[]))
             continue
-        if box_file.path not in stills:
-            stills[box_file.path] = read_document(raw.root / box_file.path, _Metadata)
-        still = stills[box_file.path]
-        photo.size = stated_size(still.width, still.height)
-        yield Entry(line.annot_id, photo, _question(line, still.boxes, place=f"{path}:{number}"))
+        with raw.dirty.skipping():
+            if box_file.path not in stills:
+                stills[box_file.path] = read_document(raw.root / box_file.path, _Metadata, raw.dirty)
+            still = stills[box_file.path]
+            photo.size = stated_size(still.width, still.height)
+            yield Entry(line.annot_id, photo, _question(line, still.boxes, place=f"{path}:{number}"))

@@ -29,12 +29,12 @@ class _Turn(Struct, gc=False):
 
 class _Dialogue(Struct):
     image_id: int
-    dialog: list[_Turn]
+    dialog: tuple[_Turn, ...]  # Without one of its turns, the later ones would have a wrong history.
 
 
 class _Data(Struct):
-    questions: list[str]
-    answers: list[str]
+    questions: list[str | None]
+    answers: list[str | None]
     dialogs: list[_Dialogue]
 
 
@@ -42,15 +42,18 @@ class _File(Struct):
     data: _Data
 
 
+def _spelled(turn: _Turn, data: _Data, path: Path) -> Turn:
+    return Turn(
+        question=look_up(data.questions, turn.question, what="question", place=path),
+        answer=look_up(data.answers, turn.answer, what="answer", place=path),
+        candidates=[look_up(data.answers, option, what="answer", place=path) for option in turn.answer_options],
+    )
+
+
 @source("VisDial", "visdial/visdial_1.0_val.json")
 def dialogues(raw: RawFolder, path: Path) -> Iterator[Entry[list[Turn]]]:
-    data = read_document(path, _File).data
+    data = read_document(path, _File, raw.dirty).data
     for dialogue in data.dialogs:
         photo = raw.photo(f"visdial/VisualDialog_val2018/VisualDialog_val2018_{dialogue.image_id:012d}.jpg")
-        turns = []
-        for turn in dialogue.dialog:
-            question = look_up(data.questions, turn.question, what="question", place=path)
-            answer = look_up(data.answers, turn.answer, what="answer", place=path)
-            candidates = [look_up(data.answers, option, what="answer", place=path) for option in turn.answer_options]
-            turns.append(Turn(question, answer, candidates))
-        yield Entry(str(dialogue.image_id), photo, turns)
+        with raw.dirty.skipping():
+            yield Entry(str(dialogue.image_id), photo, [_spelled(turn, data, path) for turn in dialogue.dialog])

@@ -54,24 +54,25 @@ def _photo(raw: RawFolder, image_id: int) -> Photo:
 
 @source("Visual7W", "visual7w/dataset_v7w_telling.json")
 def telling(raw: RawFolder, path: Path) -> Iterator[Entry[Question]]:
-    for image in read_document(path, _Telling).images:
+    for image in read_document(path, _Telling, raw.dirty).images:
         if image.split not in ("train", "val"):
             continue
         photo = _photo(raw, image.image_id)
         for pair in image.qa_pairs:
             question = Question(pair.question, answers=(pair.answer,), wrong=pair.multiple_choices)
-            yield Entry(str(pair.qa_id), photo, question)
+            yield Entry(str(pair.qa_id), photo, question, official_test="Visual7W" if image.split == "val" else "")
 
 
 @source("Visual7W", "visual7w/dataset_v7w_pointing.json", shares_photos=True)
 def pointing(raw: RawFolder, path: Path) -> Iterator[Entry[PointingQuestion]]:
-    file = read_document(path, _Pointing)
+    file = read_document(path, _Pointing, raw.dirty)
     boxes: dict[int, Mark] = {box.box_id: box for box in file.boxes}
     for image in file.images:
         if image.split != "test":
             continue
         photo = _photo(raw, image.image_id)
         for pair in image.qa_pairs:
-            answer = look_up(boxes, pair.answer, what="box", place=path)
-            wrong = [look_up(boxes, box_id, what="box", place=path) for box_id in pair.multiple_choices]
-            yield Entry(str(pair.qa_id), photo, PointingQuestion(pair.question, answer, wrong))
+            with raw.dirty.skipping():
+                answer = look_up(boxes, pair.answer, what="box", place=path)
+                wrong = [look_up(boxes, box_id, what="box", place=path) for box_id in pair.multiple_choices]
+                yield Entry(str(pair.qa_id), photo, PointingQuestion(pair.question, answer, wrong))

@@ -61,20 +61,20 @@ class _Pairs(Struct):
 @source("Visual Genome", "visual_genome/region_descriptions.json")
 def regions(raw: RawFolder, path: Path) -> Iterator[Entry[Packed[Region]]]:
     decoder = msgspec.msgpack.Decoder(list[Region])
-    for image in read_items(path, _Regions):
+    for image in read_items(path, _Regions, raw.dirty):
         yield Entry(str(image.id), raw.genome_photo(image.id), Packed(image.regions, decoder))
 
 
 @source("Visual Genome", "visual_genome/relationships.json")
 def relationships(raw: RawFolder, path: Path) -> Iterator[Entry[Packed[Relationship]]]:
     decoder = msgspec.msgpack.Decoder(list[Relationship])
-    for image in read_items(path, _Relationships):
+    for image in read_items(path, _Relationships, raw.dirty):
         yield Entry(str(image.image_id), raw.genome_photo(image.image_id), Packed(image.relationships, decoder))
 
 
 @source("Visual Genome", "visual_genome/question_answers.json")
 def questions(raw: RawFolder, path: Path) -> Iterator[Entry[Sequence[Question]]]:
-    for image in read_items(path, _Pairs):
+    for image in read_items(path, _Pairs, raw.dirty):
         on_image = []
         for pair in image.qas:
             answer = pair.answer.strip().removesuffix(".")

@@ -27,9 +27,12 @@ class _Image(Struct):
     flaws: dict[str, int]
 
 
-@source("VizWiz", "vizwiz_image_quality/{0}.json", parts=("train", "val"))
+@source("VizWiz", "vizwiz_image_quality/{0}.json", parts=("train", "val"), official_test="val")
 def votes(raw: RawFolder, path: Path) -> Iterator[Entry[dict[str, int]]]:
     folder = f"vizwiz_image_quality/{path.stem}"
-    for judged in read_document(path, list[_Image]):
-        votes_by_flaw = {look_up(FLAWS, code, what="flaw", place=path): count for code, count in judged.flaws.items()}
-        yield Entry(Path(judged.image).stem, raw.photo(f"{folder}/{judged.image}"), votes_by_flaw)
+    for judged in read_document(path, list[_Image], raw.dirty):
+        with raw.dirty.skipping():
+            votes_by_flaw = {
+                look_up(FLAWS, code, what="flaw", place=path): count for code, count in judged.flaws.items()
+            }
+            yield Entry(Path(judged.image).stem, raw.photo(f"{folder}/{judged.image}"), votes_by_flaw)

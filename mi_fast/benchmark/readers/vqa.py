@@ -43,18 +43,24 @@ class _Annotations(Struct):
     annotations: list[_Annotation]
 
 
-def annotated_questions(asked_path: Path, annotations: list[A]) -> Iterator[tuple[Asked, A | None]]:
+def annotated_questions(raw: RawFolder, asked_path: Path, annotations: list[A]) -> Iterator[tuple[Asked, A | None]]:
     """Each question of a file, with its annotation if it has one."""
     by_id = {annotation.question_id: annotation for annotation in annotations}
-    for asked in read_document(asked_path, _Questions).questions:
+    for asked in read_document(asked_path, _Questions, raw.dirty).questions:
         yield asked, by_id.get(asked.question_id)
 
 
-@source("VQAv2", "VQA_V2/v2_OpenEnded_mscoco_{0}_questions.json", "VQA_V2/v2_mscoco_{0}_annotations.json", parts=PARTS)
+@source(
+    "VQAv2",
+    "VQA_V2/v2_OpenEnded_mscoco_{0}_questions.json",
+    "VQA_V2/v2_mscoco_{0}_annotations.json",
+    parts=PARTS,
+    official_test="val2014",
+)
 def questions(raw: RawFolder, asked_path: Path, answers_path: Path) -> Iterator[Entry[Sequence[Question]]]:
     by_image = defaultdict(list)
-    annotations = read_document(answers_path, _Annotations).annotations
-    for asked, annotation in annotated_questions(asked_path, annotations):
+    annotations = read_document(answers_path, _Annotations, raw.dirty).annotations
+    for asked, annotation in annotated_questions(raw, asked_path, annotations):
         answers = (annotation.multiple_choice_answer,) if annotation else ()
         by_image[asked.image_id].append(Question(asked.question, answers))
     for image_id, on_image in by_image.items():

@@ -24,8 +24,8 @@ class _Line(Struct):
 
 @source("VSR", f"{_FOLDER}/splits/zeroshot/test.jsonl", shares_photos=True)
 def statements(raw: RawFolder, path: Path) -> Iterator[Entry[Statement]]:
-    for position, (_, line) in enumerate(read_jsonl(path, _Line)):
+    for number, line in read_jsonl(path, _Line, raw.dirty):
         key = coco_key(int(Path(line.image).stem))
-        photo = raw.photo(f"{_FOLDER}/trainval2017/{line.image}", f"{_FOLDER}/images/{line.image}", key=key)
+        photo = raw.photo(f"{_FOLDER}/trainval2017/{line.image}", key=key)
         label = "yes" if line.label else "no"
-        yield Entry(str(position), photo, Statement(line.caption, label))
+        yield Entry(str(number - 1), photo, Statement(line.caption, label))

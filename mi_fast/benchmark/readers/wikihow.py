@@ -26,7 +26,7 @@ class _Step(Struct, gc=False):
 
 class _Method(Struct):
     name: str
-    steps: list[_Step]
+    steps: tuple[_Step, ...]  # Without one of them, others would seem to follow each other.
 
 
 class _Article(Struct):
@@ -48,6 +48,6 @@ def _illustrated_steps(raw: RawFolder, article: str, method: _Method, method_num
 @source("wikiHow", "wikihow/data")
 def steps(raw: RawFolder, folder: Path) -> Iterator[Entry[Step]]:
     for path in sorted(folder.glob("*/wikihow.json")):
-        methods = read_document(path, _Article).methods or []
-        for number, method in enumerate(methods):
-            yield from _illustrated_steps(raw, path.parent.name, method, number)
+        with raw.dirty.skipping():  # An article's file is one record of many.
+            for number, method in enumerate(read_document(path, _Article, raw.dirty).methods or []):
+                yield from _illustrated_steps(raw, path.parent.name, method, number)
