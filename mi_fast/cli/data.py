@@ -9,6 +9,8 @@ import typer
 from typer import Option
 
 from mi_fast.cli import options
+from mi_fast.cli.flag_groups import RowFlags
+from mi_fast.cli.grouping import with_flag_groups
 from mi_fast.runtime.console import print_table
 from mi_fast.runtime.errors import UserError, suggestion
 
@@ -70,10 +72,10 @@ def build(
 
 
 @app.command()
+@with_flag_groups
 def check(
     data: Annotated[Path, typer.Argument(help="A file of rows, or a folder of them.")],
-    image_root: options.ImageRoot = None,
-    instructions: options.Instructions = None,
+    row_flags: RowFlags,
     model: Annotated[str | None, Option(help="Use this model's tokenizer, limits and templates.")] = None,
     no_targets: Annotated[bool, Option("--no-targets", help="The rows are for predict, and need no target.")] = False,
     lists_all: Annotated[bool, Option("--all", help="List every fault, not each kind once.")] = False,
@@ -81,7 +83,6 @@ def check(
     """Find every bad row and image, and describe each task with what blind guessing scores on it."""
     from mi_fast.benchmark.built_ins import BUILT_INS
     from mi_fast.data.check import check_data
-    from mi_fast.data.row_settings import RowSettings
     from mi_fast.data.splits import find_splits
     from mi_fast.models.families import family_of
     from mi_fast.models.ofa.tokens.row_rules import row_rules
@@ -92,7 +93,7 @@ def check(
         splits,
         built_ins=BUILT_INS,
         rules=family_of(model).row_rules(model) if model else row_rules(None),  # OFA is the default model.
-        settings=RowSettings(image_root=image_root, instructions=instructions),
+        settings=row_flags.settings(),
         needs_target=not no_targets,
         lists_all=lists_all,
     )

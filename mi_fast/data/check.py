@@ -46,12 +46,13 @@ def _parsed_rows(dataset: Dataset, indices: range, report: Report) -> Iterator[t
 
 
 def _check_rows(
-    dataset: Dataset, split: str, encoder: RowEncoder, pictures: PictureSurvey, report: Report
+    dataset: Dataset, split: str, rules: ModelRules, encoder: RowEncoder, pictures: PictureSurvey, report: Report
 ) -> dict[str, TaskStatistics]:
     statistics: dict[str, TaskStatistics] = defaultdict(TaskStatistics)
 
     def check(index: int, row: Row) -> None:
         with located(row.place):
+            rules.check_row(row)
             size = pictures.size(row.image) if row.image else NO_PICTURE
             if split not in TRAINING_SPLITS:
                 _check_can_be_answered(row, split, encoder, size)
@@ -157,11 +158,13 @@ def check_data(
     _check_no_task_is_in_both_training_splits(datasets, report)
     with PictureSurvey() as pictures:
         encoder = rules.make_encoder(datasets.values(), pictures)
-        statistics = {split: _check_rows(rows, split, encoder, pictures, report) for split, rows in datasets.items()}
+        statistics = {
+            split: _check_rows(rows, split, rules, encoder, pictures, report) for split, rows in datasets.items()
+        }
 
     _show_tasks(statistics, datasets)
     if not rules.has_exact_lengths and any(statistics.values()):
-        _show_wrapped("Lengths are estimates; --model gives exact ones if it has a tokenizer.")
+        _show_wrapped("Lengths are estimates; --model gives an OFA model's exact ones.")
     _show_damaged(sorted(pictures.damaged), lists_all)
     if faults.total:
         summaries = [] if lists_all else list(faults.summaries())

@@ -34,7 +34,7 @@ def _written_turns(record: Mapping[str, Any]) -> Sequence[Any] | None:
         written = parse_literal(written)
     if isinstance(written, Mapping) and all(isinstance(column, list) for column in written.values()):
         # `datasets` stores a Sequence of objects as an object of lists.
-        written = [dict(zip(written, values)) for values in zip(*written.values())]
+        return [dict(zip(written, values)) for values in zip(*written.values())] or None
     if isinstance(written, list | tuple) and written and isinstance(written[0], Mapping):
         return written
     return None

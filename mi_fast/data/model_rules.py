@@ -9,6 +9,7 @@ from mi_fast.data.dataset import Dataset
 from mi_fast.data.instructions import SavedTasks
 from mi_fast.data.picture_survey import PictureSurvey
 from mi_fast.schema.geometry import Size, check_inside
+from mi_fast.schema.rows import Row
 from mi_fast.schema.templates import OPTIONS, Template
 from mi_fast.schema.values import Value
 
@@ -71,4 +72,5 @@ class ModelRules:
     make_encoder: Callable[[Iterable[Dataset], PictureSurvey], RowEncoder] = lambda *_: EstimatingEncoder()
     has_exact_lengths: bool = False  # False for an encoder that only stands in for a model's.
     instructions: SavedTasks = field(default_factory=dict)  # The templates and defaults saved with the model.
+    check_row: Callable[[Row], None] = lambda row: None  # Refuses a row that the model cannot take at all.
     task_names: bool = False  # Whether it is prompted with task names in place of instructions.

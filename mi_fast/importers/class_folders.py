@@ -22,16 +22,20 @@ def _by_folder(files: Sequence[Parts], depth: int) -> dict[str, list[Parts]]:
 
 def _below_wrappers(files: Sequence[Parts], depth: int) -> int:
     """The depth after folders that are alone and hold further ones, as archives leave them: seg_train/seg_train/."""
-    while len(folders := _by_folder(files, depth)) == 1 and _by_folder(*folders.values(), depth + 1):
+    while len(_by_folder(files, depth)) == 1 and _by_folder(files, depth + 1):
         depth += 1
     return depth
+
+
+def _holds_classes(files: Sequence[Parts], depth: int) -> bool:
+    inner = _by_folder(files, _below_wrappers(files, depth))
+    return len(inner) > 1 and not all(map(split_named, inner))
 
 
 def _split_folders(root: Path, folders: dict[str, list[Parts]], depth: int) -> dict[str, str]:
     """The split of each folder that is one. A class may be called train, too, but then it holds no classes."""
     named = {name: split for name in folders if (split := split_named(name))}
-    holds_classes = any(len(_by_folder(folders[name], _below_wrappers(folders[name], depth + 1))) > 1 for name in named)
-    if not holds_classes:
+    if not any(_holds_classes(folders[name], depth + 1) for name in named):
         return {}
     if len(set(named.values())) == 1 and (others := [name for name in folders if name not in named]):
         raise UserError(

@@ -115,7 +115,7 @@ def _classes(pictures: Sequence[Labelled[Answered]]) -> list[str]:
 def _class_instructions(classes: Sequence[str], notes: Notes) -> list[str]:
     if len("||||".join(classes).encode()) <= _MOST_OPTION_BYTES_SHOWN:
         return [f"{wording}\n\n<OPTION>" for wording in _CLASS_WORDINGS]
-    notes.say(f"The {len(classes):,} classes are too many to list in a prompt, so they are ranked unseen.")
+    notes.say(f"The {len(classes):,} classes are too many for a prompt. The model ranks them all the same.")
     return list(_CLASS_WORDINGS)
 
 

@@ -30,8 +30,8 @@ Ledger = dict[str, list[str]]  # By a file's name. There are two while one conte
 class _Dumper(yaml.SafeDumper):
     """Keeps each instruction on one line, to be edited there."""
 
-    def choose_scalar_style(self) -> str:
-        return '"' if "\n" in self.event.value else super().choose_scalar_style()
+    def represent_scalar(self, tag: str, value: Any, style: str | None = None) -> yaml.ScalarNode:
+        return super().represent_scalar(tag, value, style='"' if "\n" in value else style)
 
 
 def _checksum(content: bytes) -> str:

@@ -107,3 +107,11 @@ def test_check_says_what_blind_guessing_scores(tmp_path, capsys):
         "blind accuracy: chance 50.0, commonest answer 75.0, commonest position 75.0, last option 25.0, "
         "longest option 25.0, shortest option 75.0"
     ) in " ".join(out.split())
+
+
+def test_check_holds_rows_against_their_models_own_limits(squares, tmp_path, capsys):
+    long = GOOD | {"instruction": " ".join(f"word{index}" for index in range(2000))}
+    path = write_jsonl(tmp_path / "rows.jsonl", [long, GOOD | {"r": [1, 2, 300, 40]}])
+    for flags, lines in (((), ["1", "2"]), (("--model", "openai:any"), ["2"])):
+        _, out, _ = run_cli(capsys, "check", path, "--image-root", squares, *flags)
+        assert [fault.split(":")[0] for fault in faults_in(out, path)] == lines
