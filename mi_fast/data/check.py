@@ -51,8 +51,8 @@ def _check_rows(
     statistics: dict[str, TaskStatistics] = defaultdict(TaskStatistics)
 
     def check(index: int, row: Row) -> None:
+        rules.check_row(row)
         with located(row.place):
-            rules.check_row(row)
             size = pictures.size(row.image) if row.image else NO_PICTURE
             if split not in TRAINING_SPLITS:
                 _check_can_be_answered(row, split, encoder, size)

@@ -72,5 +72,5 @@ class ModelRules:
     make_encoder: Callable[[Iterable[Dataset], PictureSurvey], RowEncoder] = lambda *_: EstimatingEncoder()
     has_exact_lengths: bool = False  # False for an encoder that only stands in for a model's.
     instructions: SavedTasks = field(default_factory=dict)  # The templates and defaults saved with the model.
-    check_row: Callable[[Row], None] = lambda row: None  # Refuses a row that the model cannot take at all.
+    check_row: Callable[[Row], None] = lambda row: None  # Refuses, with its place, a row that the model cannot take.
     task_names: bool = False  # Whether it is prompted with task names in place of instructions.
