@@ -6,13 +6,11 @@ from functools import lru_cache
 
 from mi_fast.metrics.boxes import box_f1
 from mi_fast.metrics.metric import Metric
-from mi_fast.metrics.text import folded, normalised
+from mi_fast.metrics.text import DIGITS, folded, normalised
 from mi_fast.schema.geometry import iou
 from mi_fast.schema.outputs import BOX_OUTPUTS
 from mi_fast.schema.values import Value
 
-_NUMBER_WORDS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten")
-_DIGITS = {word: str(number) for number, word in enumerate(_NUMBER_WORDS)}
 # Only before a word, so that "A", "A, B" and "vitamin A" keep their letter.
 _LEADING_ARTICLE = re.compile(r"\A\s*(a|an|the)\s+(?=[^\W\d]{2})", re.IGNORECASE)
 
@@ -21,7 +19,7 @@ _LEADING_ARTICLE = re.compile(r"\A\s*(a|an|the)\s+(?=[^\W\d]{2})", re.IGNORECASE
 def _open_form(text: str) -> str:
     """For a question without options, where "two" is as good as "2", and "the cat" as "cat"."""
     words = normalised(_LEADING_ARTICLE.sub("", text)).split()
-    return " ".join(_DIGITS.get(word, word) for word in words)
+    return " ".join(DIGITS.get(word, word) for word in words)
 
 
 def _same_text(a: str, b: str, has_options: bool) -> bool:
@@ -40,7 +38,7 @@ def _nearest_box(prediction: Value, options: Sequence[Value]) -> list[Value]:
     return [options[overlaps.index(most)]] if most else []
 
 
-def _meant_options(prediction: Value, options: Sequence[Value]) -> list[Value]:
+def meant_options(prediction: Value, options: Sequence[Value]) -> list[Value]:
     """The options that an answer is closest to: as it is written, else but for case, else once normalised."""
     if not options:
         return []
@@ -60,11 +58,11 @@ def _is_right_option(option: Value, references: Sequence[Value], options: Sequen
     if any(option.parts == right.parts or option.text == right.text for right in references):
         return True
     # A reference may spell its option in another way, such as "yes" for "Yes".
-    return any(option in _meant_options(right, options) for right in references if right.kind == "text")
+    return any(option in meant_options(right, options) for right in references if right.kind == "text")
 
 
 def accuracy(prediction: Value, references: Sequence[Value], options: Sequence[Value]) -> float:
-    if meant := _meant_options(prediction, options):
+    if meant := meant_options(prediction, options):
         # An answer that could as well be a wrong option is wrong.
         return all(_is_right_option(option, references, options) for option in meant)
     if all(right.kind in BOX_OUTPUTS for right in references):
@@ -74,8 +72,8 @@ def accuracy(prediction: Value, references: Sequence[Value], options: Sequence[V
 
 def same_answer(a: Value, b: Value, options: Sequence[Value]) -> bool:
     """Whether two predictions agree, right or not."""
-    first = _meant_options(a, options)
-    second = _meant_options(b, options)
+    first = meant_options(a, options)
+    second = meant_options(b, options)
     if first and second:
         return first == second
     if a.boxes and b.boxes:

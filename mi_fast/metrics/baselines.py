@@ -23,6 +23,8 @@ _WRONG_GUESSES_SCORED = 8  # Of a row. They stand for all its wrong ones, since 
 class BlindRow(NamedTuple):
     references: Sequence[Value]  # At least one. The first is the target.
     options: Sequence[Value]
+    group: str | None = None
+    votes: Sequence[Value] = ()
 
 
 # The answers that a rule likes equally well for a row. It gives one of them at random.
@@ -116,10 +118,11 @@ def blind_answers(rows: Sequence[BlindRow]) -> dict[str, list[Value]]:
 def _expected_score(metric: Metric, row: BlindRow, guesses: Sequence[Value]) -> float:
     right = [guess for guess in guesses if guess in row.references]
     wrong = [guess for guess in guesses if guess not in row.references]
-    total = sum(metric.score(guess, row.references, row.options) for guess in right)
+    references = row.votes if metric.needs == "votes" and row.votes else row.references
+    total = sum(metric.score(guess, references, row.options) for guess in right)
     if wrong:
         scored = wrong[:_WRONG_GUESSES_SCORED]
-        total += len(wrong) * fmean(metric.score(guess, row.references, row.options) for guess in scored)
+        total += len(wrong) * fmean(metric.score(guess, references, row.options) for guess in scored)
     return total / len(guesses)
 
 
@@ -127,13 +130,18 @@ def _score(metric: Metric, rows: Sequence[BlindRow], rule: _Rule) -> float:
     if metric.over_task is None:
         return 100 * fmean(_expected_score(metric, row, rule(row)) for row in rows)
     # Such a metric has no expected value row by row.
-    answered = [AnsweredRow(answer, row.references, row.options) for answer, row in zip(_answers(rows, rule), rows)]
+    answered = [
+        AnsweredRow(answer, row.references, row.options, group=row.group)
+        for answer, row in zip(_answers(rows, rule), rows)
+    ]
     statistics = metric.over_task.measure(answered)
     return 100 * float(metric.over_task.combine(statistics.mean(axis=0, keepdims=True))[0])
 
 
 def blind_baselines(metric: Metric, rows: Sequence[BlindRow]) -> dict[str, float]:
-    """As `blind_answers`, but each rule's expected score, on the 0-100 scale."""
+    """As `blind_answers`, but each rule's expected score, on the 0-100 scale. None of them ranks candidates."""
+    if metric.needs == "candidates":
+        return {}
     return {name: _score(metric, rows, rule) for name, rule in _rules(rows).items()}
 
 

@@ -10,7 +10,7 @@ from mi_fast.metrics.metric import Metric
 from mi_fast.metrics.rouge_l import ROUGE_L
 
 # Recorded with scores. It goes up whenever a metric gives some answer another value than before.
-METRICS_VERSION = 2
+METRICS_VERSION = 3
 
 
 def default_metric(output: str | None, has_options: bool) -> str:

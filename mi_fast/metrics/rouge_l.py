@@ -10,6 +10,7 @@ from mi_fast.metrics.text import folded
 from mi_fast.schema.values import Value
 
 _SCRIPTS_WITHOUT_SPACES = ("Han", "Hiragana", "Katakana", "Thai", "Lao", "Khmer", "Myanmar")
+UNSPACED_SCRIPTS = "".join(rf"\p{{{script}}}" for script in _SCRIPTS_WITHOUT_SPACES)  # For a class of `regex`.
 _ASCII_WORD = re.compile("[a-z0-9]+")  # Several times faster than the pattern for every script.
 _SHORTEST_STEMMED = 4  # As in `rouge-score`.
 
@@ -21,9 +22,9 @@ class _Tokenizer:
         import regex
         from nltk.stem.porter import PorterStemmer
 
-        unspaced = "".join(rf"\p{{{script}}}" for script in _SCRIPTS_WITHOUT_SPACES)
         letter = r"[\p{L}\p{N}]"
-        self._words = regex.compile(rf"(?={letter})[{unspaced}]\p{{M}}*|(?:(?![{unspaced}]){letter}\p{{M}}*)+")
+        unspaced = f"[{UNSPACED_SCRIPTS}]"
+        self._words = regex.compile(rf"(?={letter}){unspaced}\p{{M}}*|(?:(?!{unspaced}){letter}\p{{M}}*)+")
         self._stem = lru_cache(maxsize=1 << 16)(PorterStemmer().stem)  # Stemming is most of the time.
 
     def tokenize(self, text: str) -> list[str]:

@@ -5,6 +5,9 @@ import unicodedata
 from functools import cache, lru_cache
 from typing import Any
 
+_NUMBER_WORDS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten")
+DIGITS = {word: str(number) for number, word in enumerate(_NUMBER_WORDS)}
+
 # Full-width ASCII, as East Asian keyboards type it, and the other spellings of a minus and an apostrophe.
 # NFKC would do much the same, but it also turns 10² into 102.
 _FULL_WIDTH_OFFSET = 0xFEE0

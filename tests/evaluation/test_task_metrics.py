@@ -29,7 +29,7 @@ def weighted_f1(means):
 
 
 WEIGHTED_F1 = Metric(
-    name="weighted_f1",
+    name="my_f1",
     title="weighted F1",
     outputs=("text",),
     score=accuracy,
@@ -50,7 +50,7 @@ def plain_weighted_f1(pairs):
 def lines_of(*pairs_by_instruction):
     return [
         {"task": "t", "id": row, "instruction": number, "prediction": guess, "references": [right]}
-        | {"metric": "weighted_f1"}
+        | {"metric": "my_f1"}
         for number, pairs in enumerate(pairs_by_instruction)
         for row, (guess, right) in enumerate(pairs)
     ]
