@@ -38,7 +38,7 @@ class BoxFrames:
 
     def add(self, line: Prediction) -> None:
         wanted = [box for right in line.references for box in right.boxes]
-        if not wanted or not line.value.boxes or line.is_from_evaluate:
+        if not wanted or not line.value.boxes or line.is_from_evaluate or line.raw is not None:
             return
         self._compared += 1
         doubt = _doubt(line.value.boxes[0], wanted)

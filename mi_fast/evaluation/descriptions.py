@@ -13,7 +13,6 @@ from mi_fast.data.fingerprints import picture_digests, pictures_fingerprint, row
 from mi_fast.evaluation.files import ATTENTION_FILE, PROGRESS_FILE, PROGRESS_FOLDER, SCORES_FILE
 from mi_fast.runtime.choices import FLOAT_PRECISIONS, Precision
 from mi_fast.runtime.console import say
-from mi_fast.runtime.devices import automatic_precision, local_device
 from mi_fast.runtime.files import read_json_object
 from mi_fast.schema.scores import DataDescription, Origin
 
@@ -24,11 +23,9 @@ PICTURES = "the pictures"
 _MODEL_LABELS = {"fingerprint": "the model", "tokenizer": "the tokenizer", "vqgan": "the VQ-GAN"}
 
 
-def describe_data(dataset: Dataset, rows: np.ndarray, origin: Origin, digests: np.ndarray | None = None) -> Description:
-    """`digests` are the rows' `picture_digests`, if they are known already."""
-    if digests is None:
-        digests = picture_digests(dataset, rows)
-    described = DataDescription(
+def describe_rows(dataset: Dataset, rows: np.ndarray, origin: Origin) -> DataDescription:
+    """All but their pictures, which need not be at hand."""
+    return DataDescription(
         files=[str(file.path) for file in dataset.files],
         image_root=dataset.parser.image_root,
         origin=origin,
@@ -36,9 +33,14 @@ def describe_data(dataset: Dataset, rows: np.ndarray, origin: Origin, digests: n
         rows=len(rows),
         selection=hashlib.sha256(rows.astype(np.int64).tobytes()).hexdigest()[:16],
         content=rows_fingerprint(dataset, rows),
-        pictures=pictures_fingerprint(digests),
     )
-    return asdict(described)
+
+
+def describe_data(dataset: Dataset, rows: np.ndarray, origin: Origin, digests: np.ndarray | None = None) -> Description:
+    """`digests` are the rows' `picture_digests`, if they are known already."""
+    if digests is None:
+        digests = picture_digests(dataset, rows)
+    return asdict(describe_rows(dataset, rows, origin)) | {"pictures": pictures_fingerprint(digests)}
 
 
 def _section(description: Mapping[str, Any], name: str) -> Mapping[str, Any]:
@@ -90,6 +92,8 @@ def precision_for(output: Path, asked: Precision, model: Description, *, overwri
         return asked
     for stored in _models_of_kept_work(output, overwrite=overwrite):
         if stored.get("fingerprint") == model["fingerprint"] and stored.get("precision") in FLOAT_PRECISIONS:
+            from mi_fast.runtime.devices import automatic_precision, local_device  # It imports torch.
+
             automatic, _ = automatic_precision(local_device())
             if stored["precision"] != automatic:
                 say(f"Keeping {stored['precision']}, the precision of the work in {output}.")

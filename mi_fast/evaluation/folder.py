@@ -15,11 +15,11 @@ from mi_fast.data.fingerprints import has_newer_picture
 from mi_fast.evaluation.descriptions import PICTURES, Description, differences
 from mi_fast.evaluation.files import PREDICTIONS_FILE, PROGRESS_FILE, PROGRESS_FOLDER, SCORES_FILE
 from mi_fast.evaluation.journal import PART_SUFFIX, Journal
+from mi_fast.evaluation.results import CHECKSUM_KEY, is_predictions, is_scores, with_origin
 from mi_fast.runtime.console import say
 from mi_fast.runtime.files import (
     atomic,
     checksum_of,
-    has_checksum,
     read_json_object,
     remove,
     replacing_last,
@@ -27,17 +27,11 @@ from mi_fast.runtime.files import (
     write_json,
     write_lines,
 )
-from mi_fast.runtime.outputs import Guard, check_all_ours, has_lines_of
-from mi_fast.schema.predictions import PredictionLine
+from mi_fast.runtime.outputs import Guard, check_all_ours
 from mi_fast.schema.scores import Scores, StoredScores
 
 _DIGESTS_FILE = "pictures.npy"
-_CHECKSUM_KEY = "predictions_sha256"
 _ANSWER_KEYS = ("task", "id", "instruction", "prediction", "ranked", "references")
-
-
-def _is_scores(path: Path) -> bool:
-    return {"format_version", "tasks", "model", "decoding"} <= read_json_object(path).keys()
 
 
 def _is_progress(path: Path) -> bool:
@@ -70,15 +64,10 @@ class EvaluationFolder:
         self._predictions = path / PREDICTIONS_FILE
         self._scores = path / SCORES_FILE
 
-    def _is_predictions(self, path: Path) -> bool:
-        if checksum := read_json_object(self._scores).get(_CHECKSUM_KEY):
-            return has_checksum(path, checksum)
-        return has_lines_of(path, PredictionLine.__required_keys__, PredictionLine.__optional_keys__)
-
     def check_replaceable(self, description: Description) -> None:
         """Refuses before any work what can be refused then."""
-        self._guard.holds_result(self._predictions, self._is_predictions)
-        is_finished = self._guard.holds_result(self._scores, _is_scores)
+        self._guard.holds_result(self._predictions, is_predictions)
+        is_finished = self._guard.holds_result(self._scores, is_scores)
         if is_finished and (found := differences(read_json_object(self._scores), description)):
             self._guard.check_may_differ(self.path, ", ".join(found))
         check_all_ours(self.journal.folder, _is_progress)
@@ -123,13 +112,12 @@ class EvaluationFolder:
 
     def finish(self, staged: Path, scores: Scores, description: Description) -> StoredScores:
         """Puts the result in place. A refusal keeps the progress."""
-        document = {**scores.to_json(), **description, _CHECKSUM_KEY: checksum_of(staged)}
-        result = msgspec.convert(document, StoredScores)
-        has_predictions = self._guard.holds_result(self._predictions, self._is_predictions)
+        result = with_origin(scores, {**description, CHECKSUM_KEY: checksum_of(staged)})
+        has_predictions = self._guard.holds_result(self._predictions, is_predictions)
         if has_predictions and not _have_same_answers(self._predictions, staged):
             self._guard.check_may_differ(self.path, "its answers")
-        has_scores = self._guard.holds_result(self._scores, _is_scores)
-        if has_scores and _means(read_json_object(self._scores)) != _means(document):
+        has_scores = self._guard.holds_result(self._scores, is_scores)
+        if has_scores and _means(read_json_object(self._scores)) != _means(result.to_json()):
             self._guard.check_may_differ(self.path, "its scores")
         with replacing_last(self._scores, result.to_json()), atomic(self._predictions) as partial:
             shutil.move(staged, partial)

@@ -5,12 +5,12 @@ sample of the rows. Whatever is computed from such an array has its value in fro
 """
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from mi_fast.metrics.metric import AnsweredRow, OverTask
+from mi_fast.metrics.metric import OverTask
 from mi_fast.schema.scores import Interval
 
 RESAMPLES = 1000
@@ -42,9 +42,8 @@ def resampled_means(row_scores: np.ndarray, task: str) -> np.ndarray:
     return 100 * _resampled_sums(row_scores, task) / len(row_scores)
 
 
-def resampled_over_task(metric: OverTask, by_instruction: Sequence[Sequence[AnsweredRow]], task: str) -> np.ndarray:
-    """For a metric of a whole task. Each instruction has the same rows in the same order."""
-    statistics = [np.asarray(metric.measure(rows), dtype=np.float64) for rows in by_instruction]
+def resampled_over_task(metric: OverTask, statistics: Sequence[np.ndarray], task: str) -> np.ndarray:
+    """For a metric of a whole task. `statistics` are what it measured under each instruction, on the same rows."""
     table = np.concatenate(statistics, axis=1)  # Side by side, so that all instructions meet the same samples.
     means = _resampled_sums(table, task) / len(table)
     ends = np.cumsum([own.shape[1] for own in statistics])
@@ -56,6 +55,11 @@ def interval(values: np.ndarray) -> Interval:
     """The 95% interval of a statistic of resampled scores."""
     low, high = np.percentile(values[1:], [2.5, 97.5]).tolist()
     return low, high
+
+
+def mean_score(scores: np.ndarray) -> np.ndarray:
+    """Over instructions."""
+    return scores.mean(axis=1)
 
 
 def deviation(scores: np.ndarray) -> np.ndarray:
@@ -70,14 +74,8 @@ def relative_spread(scores: np.ndarray) -> np.ndarray:
     return 100 * deviation(scores) / np.where(mean > 0, mean, 1)
 
 
-def aggregates(multimodal: Sequence[np.ndarray], text: Sequence[np.ndarray]) -> dict[str, Estimate]:
-    """Unweighted means over tasks. One to which no task counts is left out."""
-    of_each_task = {
-        "aggregate": [scores.mean(axis=1) for scores in multimodal],
-        "aggregate_max": [scores.max(axis=1) for scores in multimodal],
-        "sensitivity": [relative_spread(scores) for scores in multimodal if scores.shape[1] > 1],
-        "text_aggregate": [scores.mean(axis=1) for scores in text],
-    }
+def means_over_tasks(of_each_task: Mapping[str, Sequence[np.ndarray]]) -> dict[str, Estimate]:
+    """Unweighted, of each statistic. One to which no task counts is left out."""
     estimates = {}
     for name, values in of_each_task.items():
         if values:

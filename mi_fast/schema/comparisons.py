@@ -23,6 +23,7 @@ class TaskDifference(Difference):
     clusters: int  # Rows that share a photo or a group count as one observation.
     baseline: Baseline | None
     sensitivity: Difference | None  # None with one instruction.
+    sensitivity_is_meaningless: bool  # True if either model is blind on this task.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,4 +47,5 @@ class Comparison:
     sensitivity_above_baseline: Difference | None  # Over `tasks_above_baseline` alone.
     tasks_above_baseline: list[str]  # Those on which neither model is blind.
     text_aggregate: Difference | None
+    text_tasks: list[str]
     tasks: dict[str, TaskDifference]

@@ -2,6 +2,8 @@
 
 from typing import Any, Literal, NamedTuple, NotRequired, TypedDict
 
+from mi_fast.schema.scores import AnswerRule
+from mi_fast.schema.scoring_keys import ScoringKeys
 from mi_fast.schema.values import Value
 
 
@@ -15,13 +17,23 @@ class RowFacts(TypedDict):
     options: NotRequired[list[Any]]
     image: NotRequired[str]
     orientation: NotRequired[Literal["stored"]]
+    scoring: NotRequired[dict[str, Any]]
+    # Of the row's task. They are on every line so that no excerpt of a file can pass for the whole task.
+    rows_in_data: NotRequired[int]
+    rows_expected: NotRequired[int]
 
 
 class AnswerFacts(TypedDict):
     """What a line says of the model's answer."""
 
-    prediction: Any
+    prediction: Any  # All that the model wrote, or the boxes in it.
+    raw: NotRequired[str]  # What a chat model wrote, where boxes were read from it.
+    answer_rule: NotRequired[AnswerRule]
+    answer: NotRequired[
+        Any
+    ]  # What the rule finds, if that is not `prediction`. Only people read it.
     ranked: NotRequired[Any]
+    target_rank: NotRequired[int]
     truncated: NotRequired[bool]
 
 
@@ -43,10 +55,17 @@ class Prediction(NamedTuple):
     id: Any
     row: str  # Tells the task's rows apart, even those with the same id.
     instruction: int
-    value: Value
+    value: Value  # The answer that is scored: under the rule `find`, what is found in `written`.
+    written: Value
+    raw: str | None  # The text from which the boxes of `written` were read.
+    answer_rule: AnswerRule
     ranked: Value | None  # The best option by exact ranking.
+    target_rank: float | None  # Of the best right answer among the row's candidates, from 1.
     references: tuple[Value, ...]
     options: tuple[Value, ...]
+    scoring: ScoringKeys
+    rows_in_data: int | None
+    rows_expected: int | None
     metric: str
     decode: str
     prompt: Any  # In its JSON form, since scoring never needs it. None if the line has none.

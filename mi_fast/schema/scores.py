@@ -143,3 +143,4 @@ class StoredScores(Scores):
     instructions: InstructionsDescription = InstructionsDescription()
     decoding: dict[str, Any] = field(default_factory=dict)
     predictions_sha256: str = ""
+    predictions_file: str | None = None  # Where `score` found them, if they are not an evaluation's.
