@@ -69,6 +69,8 @@ def _line_writer(to: Destination) -> Iterator[Callable[[bytes], object]]:
 
 def answer_stream(model: Model, question: Record, settings: RowSettings, asking: Asking, to: Destination) -> int:
     """Returns how many lines were bad. Each gets a result with its `error`, so a program never waits in vain."""
+    if sys.stdin is None:
+        raise UserError("standard input is closed")
     make_rows = model.row_maker(settings).rows
     to.pictures(Guard(), is_one_row=False)  # Refuses a bad --draw before the first line.
     index = 0

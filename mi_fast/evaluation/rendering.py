@@ -12,6 +12,7 @@ import numpy as np
 from mi_fast.data.dataset import Dataset
 from mi_fast.data.fingerprints import input_files
 from mi_fast.data.image_sources.file import ImageFile
+from mi_fast.data.picture_forms import data_uri
 from mi_fast.data.pictures import say_damaged
 from mi_fast.data.rows import say_unused
 from mi_fast.data.wording_draw import drawn_wording
@@ -67,7 +68,7 @@ class _Pictures:
         if picture.is_original and isinstance(source, ImageFile):
             return _Picture(source.to_json(), picture.size)
         if self.folder is None:
-            return _Picture(picture.data_uri(), picture.size)
+            return _Picture(data_uri(picture.content), picture.size)
         # A name that follows from the content never has to be replaced.
         copy = self.folder / f"{hashlib.sha256(picture.content).hexdigest()[:_NAME_CHARS]}.{picture.file_format}"
         if copy not in self.copies:

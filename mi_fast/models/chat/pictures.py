@@ -1,6 +1,5 @@
 """A row's picture as a file that any other program shows as mi_fast sees it."""
 
-import base64
 import io
 from typing import NamedTuple
 
@@ -23,9 +22,6 @@ class PortablePicture(NamedTuple):
     size: Size  # Before any shrinking: the frame of the row's boxes.
     is_original: bool  # Whether `content` is the source's own bytes.
     is_damaged: bool
-
-    def data_uri(self) -> str:
-        return f"data:image/{self.file_format};base64,{base64.b64encode(self.content).decode()}"
 
 
 def portable_picture(source: ImageSource, longest_side: int | None = None) -> PortablePicture:

@@ -7,6 +7,7 @@ from concurrent.futures import Future
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from mi_fast.data.picture_forms import data_uri
 from mi_fast.models.answerer import Answer, Answerer, Mishaps, Request, Wording
 from mi_fast.models.chat.codec import ChatCodec, check_row, sample_answer
 from mi_fast.models.chat.pictures import portable_picture
@@ -119,7 +120,7 @@ class EndpointAnswerer(Answerer):
         picture = portable_picture(source, self._longest_side)
         if picture.is_damaged:
             self._mishaps.damaged_pictures.add(source.name)
-        return _Picture(uri=picture.data_uri(), size=picture.size)
+        return _Picture(uri=data_uri(picture.content), size=picture.size)
 
     def _send(self, request: Request, decoding: Decoding, picture_of: Callable[[ImageSource], _Picture]) -> _Sent:
         row = request.row
