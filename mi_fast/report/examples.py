@@ -9,8 +9,8 @@ from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple
 
+from mi_fast.evaluation.answer_counts import agreement
 from mi_fast.evaluation.predictions import read_predictions
-from mi_fast.evaluation.scoring import agreement
 from mi_fast.metrics.registry import METRICS
 from mi_fast.runtime.errors import located
 from mi_fast.schema.geometry import Box
