@@ -11,7 +11,7 @@ from typing import Annotated
 
 import typer
 
-from mi_fast.cli import data, importing, inference, models, rendering, scoring, studies, training
+from mi_fast.cli import benchmark, data, importing, inference, models, rendering, scoring, studies, training
 from mi_fast.runtime.allocators import tune_allocators
 from mi_fast.runtime.console import drop_pending, say, show
 from mi_fast.runtime.errors import UserError
@@ -29,7 +29,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
-for commands in (training, inference, rendering, scoring, studies, data, importing, models):
+for commands in (training, inference, rendering, scoring, studies, data, benchmark, importing, models):
     app.add_typer(commands.app)
 
 
