@@ -11,6 +11,7 @@ Ids = tuple[int, ...]
 
 _ANY_QUESTION = "Why?"
 _ANY_ANSWER = "Because of zebras"
+_LOCATION = "<loc"  # Tokens that begin so spell boxes, and some models count them among their control tokens.
 _CONTEXT_CHARS = 16  # Of the prompt's end, which decides how an answer's first word is split.
 
 
@@ -39,6 +40,7 @@ class ChatTemplate:
         added = self.tokenizer.added_tokens_decoder
         self.added_ids = frozenset(added)
         self._special_ids = frozenset(id for id, token in added.items() if token.special)
+        self._silent_ids = frozenset(id for id in self._special_ids if not added[id].content.startswith(_LOCATION))
         self._added = re.compile(
             "|".join(re.escape(token.content) for token in added.values() if token.content.strip())
         )
@@ -93,5 +95,5 @@ class ChatTemplate:
         return (*(in_context[known:] if is_apart else self._plain_ids(text)), self.end_id)
 
     def text_of(self, ids: Ids) -> str:
-        """Of generated tokens."""
-        return self.tokenizer.decode(list(ids), skip_special_tokens=True).strip()
+        """Of generated tokens, without the control tokens among them."""
+        return self.tokenizer.decode([id for id in ids if id not in self._silent_ids]).strip()

@@ -187,7 +187,7 @@ class Inputs:
         end = len(short) - len(frame.short_tail)
         if short[:start] != frame.short_head or short[end:] != frame.short_tail or end < start:
             return None
-        repeats = torch.tensor([1] * len(frame.head) + [end - start] + [1] * len(frame.tail)) if frame.marks else None
+        repeats = torch.tensor([1] * len(frame.head) + [end - start] + [1] * len(frame.tail))
         marks = {key: mark.repeat_interleave(repeats, dim=1) for key, mark in frame.marks.items()}
         return Prompt(ids=frame.head + short[start:end] + frame.tail, marks=marks, picture=frame.picture)
 

@@ -31,22 +31,29 @@ _LARGEST_IMAGE_SIZE = 8192
 
 
 @contextmanager
-def _reading(folder: Path, part: str) -> Iterator[None]:
-    """Without the library's progress bars and advice, and with its faults as ours."""
+def quietly() -> Iterator[None]:
+    """Without the library's progress bars and advice."""
     verbosity = logging.get_verbosity()
     had_bars = logging.is_progress_bar_enabled()
     logging.set_verbosity_error()
     logging.disable_progress_bar()
     try:
         yield
-    except (UserError, MemoryError):
-        raise
-    except Exception as error:  # A damaged folder can make the library raise nearly anything.
-        raise UserError(f"{folder}: transformers cannot read {part}: {cause_of(error)}") from None
     finally:
         logging.set_verbosity(verbosity)
         if had_bars:
             logging.enable_progress_bar()
+
+
+@contextmanager
+def _reading(folder: Path, part: str) -> Iterator[None]:
+    try:
+        with quietly():
+            yield
+    except (UserError, MemoryError):
+        raise
+    except Exception as error:  # A damaged folder can make the library raise nearly anything.
+        raise UserError(f"{folder}: transformers cannot read {part}: {cause_of(error)}") from None
 
 
 def check_kind(name: str, revision: str | None = None) -> None:

@@ -24,7 +24,7 @@ def find_config(name: str, revision: str | None = None) -> Path:
 
 def find_processor(name: str, revision: str | None = None) -> Path:
     """The model's folder, with everything but its weights."""
-    return hub.find_whole_model(resolve_model(name), revision)
+    return hub.find_small_files(resolve_model(name), revision)
 
 
 def find_model(name: str, revision: str | None = None) -> Path:

@@ -13,8 +13,8 @@ from mi_fast.models.chat.codec import ChatCodec, check_row, sample_answer
 from mi_fast.models.decoding import MAX_TOKENS, Decoding
 from mi_fast.models.transformers.answering import attention, trial
 from mi_fast.models.transformers.answering.asking import Asked, Asker
+from mi_fast.models.transformers.answering.layers import lay_out_patches, pack_linear_layers
 from mi_fast.models.transformers.answering.plain import PlainWay
-from mi_fast.models.transformers.answering.products import pack_linear_layers
 from mi_fast.models.transformers.answering.questions import Group, Way
 from mi_fast.models.transformers.answering.shared import SharedWay
 from mi_fast.models.transformers.inputs import Inputs
@@ -27,7 +27,7 @@ from mi_fast.runtime.prefetch import prefetched
 from mi_fast.schema.rows import Row
 from mi_fast.schema.values import Value
 
-_DEFAULT_BATCH_SIZES = {"cpu": 80, "cuda": 320}  # Prompts.
+_DEFAULT_BATCH_SIZES = {"cpu": 160, "cuda": 320}  # Prompts.
 _PICTURES_AHEAD_OF_A_GPU = 16
 _MOST_MEASURED_CHARACTERS = 16 * MAX_TOKENS  # More text than this is over any length limit.
 
@@ -70,6 +70,7 @@ class TransformersAnswerer(Answerer):
 
         _use_our_attention(model)
         pack_linear_layers(model, int8=precision == "int8")
+        lay_out_patches(model)
         self._plain = PlainWay(model)
         self._shared = None if sharing is False else self._proven_sharing(is_required=bool(sharing))
 
@@ -147,6 +148,7 @@ class TransformersAnswerer(Answerer):
         check_row(row)
         if not row.image and self.inputs.needs_picture:
             raise UserError(f"{row.place}: has no image, and this model's processor insists on one")
+        self._asker.check_length(row)
 
     def take_mishaps(self) -> Mishaps:
         mishaps = Mishaps(damaged_pictures=set(self._asker.damaged))

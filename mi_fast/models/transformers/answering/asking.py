@@ -10,7 +10,7 @@ import numpy as np
 
 from mi_fast.data.pictures import decode_picture, open_picture
 from mi_fast.data.sampling import mix
-from mi_fast.models.answerer import Answer, Request, best_first
+from mi_fast.models.answerer import Answer, Request, Wording, best_first
 from mi_fast.models.chat.codec import ChatCodec
 from mi_fast.models.decoding import Decoding
 from mi_fast.models.transformers.answering.drafts import Draft, Rules
@@ -21,6 +21,7 @@ from mi_fast.runtime.errors import UserError, located
 from mi_fast.schema.geometry import Size
 from mi_fast.schema.images import ImageSource
 from mi_fast.schema.rows import Row
+from mi_fast.schema.templates import OPTIONS
 
 _REMEMBERED_OPTIONS = 1 << 15
 _MOST_CHARS_PER_TOKEN = 32  # No text is tokenized that would need longer tokens than this to fit.
@@ -66,6 +67,21 @@ class Asker:
         self._option_ids = lru_cache(_REMEMBERED_OPTIONS)(inputs.template.answer_ids)
         self._latest: _Seen | None = None
         self.damaged: set[str] = set()  # Names of the pictures that were read only in part.
+
+    def check_length(self, row: Row) -> None:
+        """Refuses early a row whose text alone is too long. Few rows have enough text to be worth tokenizing here."""
+        context = self._inputs.context
+        texts = [value.text for value in row.fields.values()]
+        if any(OPTIONS in template.slots for template in row.templates):
+            texts += [option.text for option in row.options]
+        characters = sum(map(len, texts)) + max(len("".join(template.texts)) for template in row.templates)
+        if not context or characters < context:
+            return
+        for template in row.templates:
+            text = self._codec.prompt(row, Wording(template, row.options))
+            with located(row.place):
+                self._refuse_far_too_long(text)
+                self._room_after(len(self._inputs.template.prompt_ids(text, has_picture=False)), needed=1)
 
     def by_picture(self, requests: Iterable[Request]) -> Iterator[Job]:
         """Neighbours on the same picture, up to a batch of prompts at a time."""
@@ -115,8 +131,9 @@ class Asker:
         for wording in request.wordings:
             text = self._codec.prompt(row, wording, seen.size)
             with located(row.place):
-                prompt = self._prompt(seen.frame, text)
-                room = self._room_after(prompt, needed=longest_option or 1)
+                self._refuse_far_too_long(text)
+                prompt = self._inputs.prompt(seen.frame, text)
+                room = self._room_after(len(prompt.ids), needed=longest_option or 1)
             question = Question(prompt, options=options if request.rank else (), top=request.top)
             if request.generate:
                 question.draft = Draft(
@@ -128,23 +145,22 @@ class Asker:
             questions.append(question)
         return Asked(request, seen.size, options, questions)
 
-    def _prompt(self, frame: Frame, text: str) -> Prompt:
+    def _refuse_far_too_long(self, text: str) -> None:
         context = self._inputs.context
         if context and len(text) > _MOST_CHARS_PER_TOKEN * context:
             raise UserError(f"the prompt has {len(text):,} characters, and the model takes {context:,} tokens")
-        return self._inputs.prompt(frame, text)
 
-    def _room_after(self, prompt: Prompt, needed: int) -> float:
+    def _room_after(self, prompt_tokens: int, needed: int) -> float:
         """How many tokens an answer may have."""
         context = self._inputs.context
         if not context:
             return np.inf
-        if len(prompt.ids) + needed > context:
+        if prompt_tokens + needed > context:
             raise UserError(
-                f"the prompt has {len(prompt.ids):,} tokens with its picture's, its answer needs {needed:,}, "
+                f"the prompt has {prompt_tokens:,} tokens, its answer needs {needed:,}, "
                 f"and the model takes {context:,}; shorten the text, or give a smaller --image-size"
             )
-        return context - len(prompt.ids)
+        return context - prompt_tokens
 
     def answers(self, asked: Asked) -> list[Answer]:
         return [self._answer(asked, question) for question in asked.questions]

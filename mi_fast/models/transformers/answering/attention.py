@@ -35,6 +35,12 @@ def replacing_attention(modules: frozenset[nn.Module], attend: Attend) -> Iterat
         _replacement.reset(token)
 
 
+def has_native_op(query: Tensor) -> bool:
+    if not query.is_cpu or query.shape[-1] > _NATIVE_MOST_WIDTH:
+        return False
+    return backend.choose("cross_attention", query.device, query.dtype) == "native"
+
+
 def _suits_native_op(module: nn.Module, query: Tensor, key: Tensor, value: Tensor, options: dict[str, Any]) -> bool:
     """It does for a vision tower on a CPU, where every token sees all others."""
     is_causal = options.get("is_causal")
@@ -42,9 +48,7 @@ def _suits_native_op(module: nn.Module, query: Tensor, key: Tensor, value: Tenso
         return False
     if any(options.get(name) is not None for name in _NOT_NATIVE):
         return False
-    _, _, tokens, width = query.shape
-    fits = query.shape == key.shape == value.shape and tokens >= _NATIVE_FROM_TOKENS and width <= _NATIVE_MOST_WIDTH
-    return fits and query.is_cpu and backend.choose("cross_attention", query.device, query.dtype) == "native"
+    return query.shape == key.shape == value.shape and query.shape[2] >= _NATIVE_FROM_TOKENS and has_native_op(query)
 
 
 def _native_attention(query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:

@@ -4,23 +4,23 @@ A *lane* holds one head and the tree that grows from it: the endings of some pro
 New tokens of all lanes pass the model end to end, without padding. Only attention lays them out by lane.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
 from mi_fast.models.transformers.answering.attention import replacing_attention
 from mi_fast.models.transformers.answering.heads import Head
+from mi_fast.models.transformers.answering.lane_attention import LaneAttention
 from mi_fast.models.transformers.chat_template import Ids
 
 _SLOT_ALIGNMENT = 16  # A GPU's fused attention wants masks of such widths.
 _SPARE_SLOTS = 128
-_MOST_FOLDED_QUERIES = 64  # Up to this, heads that share their keys are folded into one, which copies no keys.
 
 
 class Node(NamedTuple):
@@ -29,41 +29,10 @@ class Node(NamedTuple):
     lane: int
     sees: int  # A bit for each slot that it attends to.
     depth: int  # How many tokens come before it.
-    number: int  # Among all nodes that were ever added. It finds the node's row in its pass.
 
-
-class _Layout:
-    """Where the tokens of one pass lie, as attention needs it."""
-
-    def __init__(self, nodes: Sequence[Node], depths: np.ndarray, device: torch.device) -> None:
-        lanes = np.array([node.lane for node in nodes])
-        slots = np.array([node.sees.bit_length() - 1 for node in nodes])
-        first_slots = np.full(len(depths), slots.max())
-        np.minimum.at(first_slots, lanes, slots)
-        places = slots - first_slots[lanes]  # Among the new tokens of the same lane.
-        self.queries = int(places.max()) + 1
-        self.keys = -(-(int(slots.max()) + 1) // _SLOT_ALIGNMENT) * _SLOT_ALIGNMENT
-        self.lanes, self.slots, self.places = torch.from_numpy(np.stack([lanes, slots, places])).to(device)
-
-        bits = np.frombuffer(b"".join(node.sees.to_bytes(self.keys // 8, "little") for node in nodes), np.uint8)
-        self._sees = np.unpackbits(bits, bitorder="little").view(bool).reshape(len(nodes), self.keys)
-        self._node_lanes = lanes
-        self._node_depths = depths[lanes, slots]
-        self._depths = depths
-        self._masks: dict[tuple[int | None, int], Tensor] = {}
-
-    def mask(self, window: int | None, folds: int, like: Tensor) -> Tensor:
-        """[lanes, 1, folds x queries, keys], to be added to the scores. Rows of padding see everything."""
-        if (window, folds) not in self._masks:
-            sees = self._sees
-            if window:
-                distances = self._node_depths[:, None] - self._depths[self._node_lanes, : self.keys]
-                sees = sees & (distances < window)
-            mask = like.new_zeros(len(self._depths), self.queries, self.keys)
-            is_hidden = torch.from_numpy(~sees).to(like.device)
-            mask[self.lanes, self.places] = like.new_zeros(sees.shape).masked_fill_(is_hidden, -torch.inf)
-            self._masks[window, folds] = mask.repeat(1, folds, 1)[:, None]
-        return self._masks[window, folds]
+    @property
+    def slot(self) -> int:
+        return self.sees.bit_length() - 1
 
 
 class Forest:
@@ -75,9 +44,8 @@ class Forest:
         self._heads = heads
         self._used = [head.length for head in heads]  # Slots, by lane.
         self._depths = np.tile(np.arange(max(self._used), dtype=np.int32), (len(heads), 1))  # By lane and slot.
-        self._pools: dict[nn.Module, list[Tensor]] = {}  # Keys and values, [lanes, heads, slots, width].
+        self._pools: dict[nn.Module, Tensor] = {}  # Each layer's keys and values, [lanes, slots, 2, heads, width].
         self._pending: dict[tuple[Node, int], Node] = {}  # By parent and token, so that equal beginnings merge.
-        self._added = 0
 
     @property
     def pending(self) -> int:
@@ -86,12 +54,12 @@ class Forest:
     @property
     def bytes_per_slot(self) -> int:
         """Known after a pass."""
-        return sum(pool[0, :, 0].numel() * pool.element_size() for pair in self._pools.values() for pool in pair)
+        return sum(pool[0, 0].nbytes for pool in self._pools.values())
 
     def root(self, lane: int) -> Node:
         """The last token of the lane's head."""
         length = self._heads[lane].length
-        return Node(lane, sees=(1 << length) - 1, depth=length - 1, number=-1)
+        return Node(lane, sees=(1 << length) - 1, depth=length - 1)
 
     def add(self, parent: Node, tokens: Ids) -> list[Node]:
         """The nodes of those tokens, one after the other, below `parent`."""
@@ -100,10 +68,9 @@ class Forest:
         for token in tokens:
             node = self._pending.get((parent, token))
             if node is None:
-                node = Node(lane, parent.sees | 1 << self._used[lane], parent.depth + 1, self._added)
+                node = Node(lane, parent.sees | 1 << self._used[lane], parent.depth + 1)
                 self._pending[parent, token] = node
                 self._used[lane] += 1
-                self._added += 1
             nodes.append(node)
             parent = node
         return nodes
@@ -117,73 +84,53 @@ class Forest:
 
     def run(self, wanted: Sequence[Node]) -> Tensor:
         """Runs the nodes added since the last pass. Returns the log-probabilities after the `wanted` ones of them."""
-        nodes = list(self._pending.values())
-        tokens = [token for _, token in self._pending]
+        tokens = {node: token for (_, token), node in self._pending.items()}
+        nodes = sorted(tokens)  # By lane, and then by slot.
+        rows = {node: row for row, node in enumerate(nodes)}
         self._pending = {}
-        self._note_depths(nodes)
-        positions = [
-            node.depth + self._heads[node.lane].next_position - self._heads[node.lane].length for node in nodes
-        ]
-        device = self._model.device
-        layout = _Layout(nodes, self._depths, device)
+        attention = self._attention_of(nodes)
 
         def attend(layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, mask: Any, **options: Any) -> Tensor:
-            keys, values = self._store(layer, layout, key, value)
-            return _attention(query, keys, values, layout, options.get("scaling"), options.get("sliding_window"))
+            query, key, value = (part[0].transpose(0, 1) for part in (query, key, value))
+            pool = self._pool(layer, like=key)
+            return attention(query, key, value, pool, options.get("scaling"), options.get("sliding_window"))[None]
 
+        device = self._model.device
         with replacing_attention(self._layers, attend):
             logits = self._model(
-                input_ids=torch.tensor([tokens], device=device),
-                position_ids=torch.tensor([positions], device=device),
+                input_ids=torch.tensor([[tokens[node] for node in nodes]], device=device),
+                position_ids=torch.tensor([[self._position(node) for node in nodes]], device=device),
                 attention_mask=torch.ones(1, 1, 1, 1, dtype=torch.bool, device=device),  # So that it makes none.
-                logits_to_keep=torch.tensor([node.number - nodes[0].number for node in wanted], device=device),
+                logits_to_keep=torch.tensor([rows[node] for node in wanted], device=device),
                 use_cache=False,
             ).logits
         return logits[0].log_softmax(dim=1, dtype=torch.float32)
 
-    def _note_depths(self, nodes: Sequence[Node]) -> None:
-        missing = max(self._used) + _SLOT_ALIGNMENT - self._depths.shape[1]
-        if missing > 0:
-            width = self._depths.shape[1] + missing + _SPARE_SLOTS
-            width -= width % _SLOT_ALIGNMENT
-            self._depths = np.pad(self._depths, ((0, 0), (0, width - self._depths.shape[1])))
-        for node in nodes:
-            self._depths[node.lane, node.sees.bit_length() - 1] = node.depth
+    def _position(self, node: Node) -> int:
+        head = self._heads[node.lane]
+        return head.next_position + node.depth - head.length
 
-    def _store(self, layer: nn.Module, layout: _Layout, key: Tensor, value: Tensor) -> list[Tensor]:
-        """Puts the new keys and values into the layer's pools, and returns the part of those that is in use."""
-        slots = self._depths.shape[1]
-        if layer not in self._pools:
-            self._pools[layer] = [self._new_pool(layer, part, like, slots) for part, like in enumerate((key, value))]
-        pools = self._pools[layer]
-        for part, new in enumerate((key, value)):
-            if pools[part].shape[2] < slots:
-                pools[part] = F.pad(pools[part], (0, 0, 0, slots - pools[part].shape[2]))
-            pools[part][layout.lanes, :, layout.slots] = new[0].transpose(0, 1)
-        return [pool[:, :, : layout.keys] for pool in pools]
+    def _attention_of(self, nodes: Sequence[Node]) -> LaneAttention:
+        lanes, slots, depths = np.array([(node.lane, node.slot, node.depth) for node in nodes]).T
+        in_use = math.ceil(max(self._used) / _SLOT_ALIGNMENT) * _SLOT_ALIGNMENT
+        if in_use > self._depths.shape[1]:
+            self._depths = np.pad(self._depths, ((0, 0), (0, in_use + _SPARE_SLOTS - self._depths.shape[1])))
+        self._depths[lanes, slots] = depths
+        bits = np.frombuffer(b"".join(node.sees.to_bytes(in_use // 8, "little") for node in nodes), np.uint8)
+        sees = np.unpackbits(bits, bitorder="little").view(bool).reshape(len(nodes), in_use)
+        return LaneAttention(lanes, slots, sees, self._depths, self._model.device)
 
-    def _new_pool(self, layer: nn.Module, part: int, like: Tensor, slots: int) -> Tensor:
-        _, heads, _, width = like.shape
-        pool = like.new_zeros(len(self._heads), heads, slots, width)
+    def _pool(self, layer: nn.Module, like: Tensor) -> Tensor:
+        """With room for all slots. A new one gets the heads' keys and values."""
+        lanes, slots = self._depths.shape
+        earlier = self._pools.get(layer)
+        if earlier is not None and earlier.shape[1] == slots:
+            return earlier
+        pool = self._pools[layer] = like.new_zeros(lanes, slots, 2, *like.shape[1:])
+        if earlier is not None:
+            pool[:, : earlier.shape[1]] = earlier
+            return pool
         for lane, head in enumerate(self._heads):
             if head.length:
-                pool[lane, :, : head.length] = head.states[layer][part]
+                pool[lane, : head.length] = head.states[layer]
         return pool
-
-
-def _attention(
-    query: Tensor, keys: Tensor, values: Tensor, layout: _Layout, scale: float | None, window: int | None
-) -> Tensor:
-    """query: [1, heads, tokens, width]; keys and values: [lanes, their heads, slots, width]."""
-    _, heads, _, width = query.shape
-    lanes, key_heads, _, _ = keys.shape
-    by_lane = query.new_zeros(lanes, heads, layout.queries, width)
-    by_lane[layout.lanes, :, layout.places] = query[0].transpose(0, 1)
-    folds = heads // key_heads
-    if layout.queries > _MOST_FOLDED_QUERIES and folds > 1:  # The folded mask would be larger than a copy of the keys.
-        keys = keys.repeat_interleave(folds, dim=1)
-        values = values.repeat_interleave(folds, dim=1)
-        folds = 1
-    folded = by_lane.view(lanes, heads // folds, folds * layout.queries, width)
-    out = F.scaled_dot_product_attention(folded, keys, values, layout.mask(window, folds, query), scale=scale)
-    return out.reshape(lanes, heads, layout.queries, -1)[layout.lanes, :, layout.places][None]

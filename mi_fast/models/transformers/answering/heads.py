@@ -17,7 +17,7 @@ from mi_fast.models.transformers.inputs import Frame
 class Head:
     length: int
     next_position: int  # Less than the length where a picture's tokens share positions, as in Qwen-VL.
-    states: dict[nn.Module, tuple[Tensor, Tensor]]  # Each attention layer's keys and values, [heads, length, width].
+    states: dict[nn.Module, Tensor]  # Each attention layer's keys and values, [length, 2, heads, width].
 
 
 NO_HEAD = Head(length=0, next_position=0, states={})
@@ -57,13 +57,13 @@ class HeadReader:
         inputs |= {key: torch.cat([frame.marks[key][:, :length] for frame in frames]) for key in first.marks}
         inputs |= {key: _joined([frame.picture[key] for frame in frames]) for key in first.picture}
         inputs["attention_mask"] = torch.ones_like(inputs["input_ids"])
-        states: dict[nn.Module, tuple[Tensor, Tensor]] = {}
+        states: dict[nn.Module, Tensor] = {}
         next_positions = [length] * len(frames)
 
         def keep_states(
             layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, *rest: Any, **options: Any
         ) -> Tensor:
-            states[layer] = key, value
+            states[layer] = torch.stack([key.transpose(1, 2), value.transpose(1, 2)], dim=2)
             return usual_attention(layer, query, key, value, *rest, **options)
 
         def keep_positions(decoder: nn.Module, arguments: tuple, options: dict[str, Any]) -> None:
@@ -75,6 +75,6 @@ class HeadReader:
         with watching, replacing_attention(self._layers, keep_states):
             self._model.base_model(**for_model(inputs, self._model), use_cache=False)
         return [
-            Head(length, position, {layer: (keys[row], values[row]) for layer, (keys, values) in states.items()})
+            Head(length, position, {layer: of_all[row] for layer, of_all in states.items()})
             for row, position in enumerate(next_positions)
         ]

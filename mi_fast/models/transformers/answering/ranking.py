@@ -80,7 +80,11 @@ def rank(forest: Forest, questions: Sequence[Question], prompt_ends: Sequence[No
         return
     firsts = _picked(first_logprobs, rows, [option[0] for question in questions for option in question.options])
     own_firsts = np.split(firsts, np.cumsum([len(question.options) for question in questions]))
-    rankings = [_Ranking(*parts) for parts in zip(questions, prompt_ends, own_firsts)]
+    rankings = [
+        _Ranking(question, end, own)
+        for question, end, own in zip(questions, prompt_ends, own_firsts)
+        if question.options
+    ]
     while rankings := [ranking for ranking in rankings if ranking.waiting]:
         with forest.scratch():
             _score_some(forest, rankings)

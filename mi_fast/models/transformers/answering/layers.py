@@ -1,4 +1,4 @@
-"""A model's linear layers on the CPU's own products, whose weights are packed once."""
+"""Readies a model's layers for inference. On a CPU, linear ones take our own products, with packed weights."""
 
 import os
 
@@ -11,6 +11,7 @@ from mi_fast.kernels.packed_weights import pack
 from mi_fast.kernels.product_native import multiply
 from mi_fast.runtime.errors import UserError
 
+_COLOURS = 3
 _MOST_MEMORY_SHARE = 0.25  # The packed weights are a second copy, since some models read a layer's weights directly.
 
 
@@ -43,3 +44,14 @@ def pack_linear_layers(model: PreTrainedModel, *, int8: bool) -> None:
             # Logits in bf16 would often tie.
             out_dtype = torch.float32 if layer is head and layer.bias is None else None
             layer.forward = _PackedProduct(layer, int8=int8, out_dtype=out_dtype)  # type: ignore[assignment]
+
+
+def _by_patch(layer: nn.Module, inputs: object, patches: Tensor) -> Tensor:
+    return patches.contiguous(memory_format=torch.channels_last)
+
+
+def lay_out_patches(model: PreTrainedModel) -> None:
+    """A tower transposes what its first convolution gives, and every later sum would keep those slow strides."""
+    for layer in model.modules():
+        if isinstance(layer, nn.Conv2d) and layer.in_channels == _COLOURS and layer.stride == layer.kernel_size:
+            layer.register_forward_hook(_by_patch)
