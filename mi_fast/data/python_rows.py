@@ -107,7 +107,7 @@ class RowMaker:
 
 def _features_of(records: object) -> dict[str, Any]:
     """Of a `datasets.Dataset` or `IterableDataset`. Nothing for anything else."""
-    features = getattr(records, "features", None)
+    features: Any = getattr(records, "features", None)
     return features.to_dict() if hasattr(features, "to_dict") else {}
 
 

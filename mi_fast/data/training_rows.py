@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mi_fast.data.dataset import Dataset
+from mi_fast.data.instructions import SavedTask
 from mi_fast.data.sampling import Mixture
 
 RowsByTask = dict[str, np.ndarray]
@@ -51,6 +52,6 @@ class TrainingRows:
     def sample_of_each_task(self, count: int) -> list[int]:
         return [index for rows in self.rows_by_task.values() for index in spread(rows, count)]
 
-    def templates(self) -> dict[str, list[str]]:
+    def templates(self) -> dict[str, SavedTask]:
         """The wording of each task, which is saved with the model."""
         return self.dataset.parser.instructions.to_save(self.rows_by_task)

@@ -21,7 +21,7 @@ def checked_keywords(*passed_on_to: Callable[..., Any]) -> Callable[[Function], 
     """A decorator. `passed_on_to` are whatever the function hands its `**keywords` to."""
 
     def decorate(function: Function) -> Function:
-        known = [keyword for taker in (function, *passed_on_to) for keyword in _keywords_of(taker)]
+        known = _keywords_of(function) + [keyword for taker in passed_on_to for keyword in _keywords_of(taker)]
 
         @wraps(function)
         def checked(*arguments: Any, **keywords: Any) -> Any:
