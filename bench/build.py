@@ -2,8 +2,8 @@
 
     python bench/build.py [--scales 0.1 1] [--cases regions genome coco]
 
-Each measurement is a fresh interpreter, start-up included. Photos are empty files: the annotations state their sizes,
-so the build opens none.
+Each measurement is a fresh interpreter, start-up included. Photos are links to a few blank JPEG files, so the headers
+that the build reads are in the page cache.
 """
 
 import argparse
@@ -17,6 +17,8 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from random import Random
 from typing import Any, NamedTuple
+
+from PIL import Image
 
 from mi_fast.benchmark.tasks import DERIVATIONS
 from mi_fast.runtime.console import print_table
@@ -41,6 +43,7 @@ BUILD = (
     "build(Path(sys.argv[1]), Path(sys.argv[2]), cap=int(sys.argv[3]), tasks=sys.argv[4:])"
 )
 CAP = 10_000
+LINKS_PER_FILE = 1000  # File systems limit them.
 
 rng = Random(0)
 WORDS = ["".join(rng.choices("etaoinshrdlu", k=rng.randint(3, 7))) for _ in range(5000)]
@@ -76,15 +79,19 @@ def write_arrays(path: Path, opening: str, *arrays: tuple[Iterable[Any], str]) -
             file.write(f"]{closing}")
 
 
-def touch_photos(folder: Path, names: Iterable[str]) -> None:
+def link_photos(folder: Path, names: Iterable[str]) -> None:
     folder.mkdir(parents=True)
-    for name in names:
-        (folder / name).touch()
+    for number, name in enumerate(names):
+        if number % LINKS_PER_FILE == 0:
+            original = folder / name
+            Image.new("RGB", (WIDTH, HEIGHT)).save(original)
+        else:
+            (folder / name).hardlink_to(original)
 
 
 def write_genome(raw: Path, scale: float, everything: bool) -> None:
     images = range(2_300_000, 2_300_000 + int(GENOME_IMAGES * scale))
-    touch_photos(raw / "visual_genome/VG_100K", (f"{image}.jpg" for image in images))
+    link_photos(raw / "visual_genome/VG_100K", (f"{image}.jpg" for image in images))
     # Every other photo is also one of COCO's.
     catalog = (
         {"image_id": image, "width": WIDTH, "height": HEIGHT, "coco_id": image if image % 2 else 0} for image in images
@@ -117,7 +124,7 @@ def write_genome(raw: Path, scale: float, everything: bool) -> None:
 
 def write_coco(raw: Path, scale: float) -> None:
     images = range(1, 1 + int(COCO_IMAGES * scale))
-    touch_photos(raw / "MSCOCO2014/train2014", (f"COCO_train2014_{image:012d}.jpg" for image in images))
+    link_photos(raw / "MSCOCO2014/train2014", (f"COCO_train2014_{image:012d}.jpg" for image in images))
     outline = [[round(rng.random() * WIDTH, 2) for _ in range(48)]]
     objects = (
         {"id": number, "image_id": rng.choice(images), "category_id": rng.randrange(80), "iscrowd": 0}

@@ -35,6 +35,7 @@ from mi_fast.schema.rows import Dropped, Record
 _WRONG_REGIONS = 4
 _LEAST_REGIONS_FOR_A_CHOICE = 3
 _NOTHING_IS_MISSING = "None"
+_MISSING_OBJECT_OPTIONS = 3
 _MOST_TRIES = 8
 _ONE_ANSWER_ONLY = "the photo's objects allow only one of the answers"
 _FILLER_WORDS = frozenset(("a", "an", "the", "is", "are", "this", "that", "these", "there", "of"))
@@ -162,14 +163,16 @@ def _objects_apart(draw: Draw[Objects]) -> list[PlacedObject]:
 @task("missing_object_selection", coco.objects, rows_in=one_if_objects(least=4))
 def missing_object(draw: Draw[Objects]) -> Record:
     """Asks for the category that touches neither of two regions. "None" is right as often as any other option."""
-    first, second, *_, absent = _objects_apart(draw)
+    objects = _objects_apart(draw)
+    is_none = draw.rng.randrange(_MISSING_OBJECT_OPTIONS) == 0
+    first, second, absent = objects[0], objects[1], objects[-1]
+    if is_none and first.category == second.category:
+        second = absent  # Then both of the photo's two categories are present.
     regions = {"region": first.box, "other_region": second.box}
-    present = list(dict.fromkeys((first.category, second.category)))
-    option_count = len(present) + 1
-    if draw.rng.randrange(option_count) == 0:
-        return regions | text_options(_NOTHING_IS_MISSING, present)
+    if is_none:
+        return regions | text_options(_NOTHING_IS_MISSING, [first.category, second.category])
     # The absent object takes the place of a present one, or the number of options would tell the answer.
-    return regions | text_options(absent.category, [*present[1:], _NOTHING_IS_MISSING])
+    return regions | text_options(absent.category, [second.category, _NOTHING_IS_MISSING])
 
 
 @task("region_text_match", coco_text.writings, rows_in=one_per_readable_word)
