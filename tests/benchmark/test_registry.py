@@ -54,7 +54,7 @@ def test_metrics_follow_from_the_kind_of_answer():
         ("text", "rouge_l"),
         ("box", "box_accuracy"),
         ("box", "accuracy"),
-        ("boxes", "box_f1"),
+        ("boxes", "box_f1", "box_map"),
         ("text", "rouge_l", "accuracy"),
     ]
 

@@ -47,6 +47,7 @@ natural_language_visual_reasoning:
     Version 1's public test split, with the first of each scene's six pictures. NLVR's own scripts score all six.
   official_rows: [990]
   split: test
+  other_metrics: [consistency]
   instructions:
     - "Three panels, each with a few colored shapes. One sentence, which has to be exactly right to earn a yes. Here it comes. <TEXT>\n\n<OPTION>"
     - "true or not? <TEXT>\n\n<OPTION>"

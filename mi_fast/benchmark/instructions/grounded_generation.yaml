@@ -38,6 +38,7 @@ region_generation:
   source: COCO
   derivation: All boxes of one category that has no crowd, in photos with two objects or more.
   output: boxes
+  other_metrics: [box_map]
   instructions:
     - "Draw a box around every <TEXT> in the photo."
     - "Where is each \"<TEXT>\"? Give one box for each."

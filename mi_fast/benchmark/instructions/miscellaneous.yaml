@@ -3,6 +3,7 @@ image_caption:
   source: COCO
   derivation: A row for each caption, with all the photo's captions as references.
   max_tokens: 80
+  other_metrics: [cider]
   instructions:
     - "Write a one-sentence caption for this photo."
     - "What is going on in the picture? Reply in a sentence."
@@ -68,6 +69,7 @@ visual_dialog:
   official_rows: [20640]
   split: test
   max_tokens: 48
+  other_metrics: [mrr]
   instructions:
     - "<CONTEXT>\nQ: <QUESTION> A:"
     - "We're playing a guessing game, and I'm the one who isn't allowed to peek. <QUESTION> Don't forget what we've covered already, namely\n<CONTEXT>"
@@ -81,6 +83,7 @@ medic_disaster_types:
   derivation: The test split, with its 7 disaster types. Upstream lists 12 options from three tasks.
   official_rows: [15688]
   split: test
+  other_metrics: [weighted_f1]
   instructions:
     - "Thousands of social media posts arrive during a crisis, many of them unrelated to it, and each has to be filed under exactly one heading. File this one.\n\n<OPTION>"
     - "hazard type (may be none)\n\n<OPTION>"

@@ -38,6 +38,7 @@ outside_knowledge_VQA:
   title: Outside Knowledge VQA
   source: OK-VQA
   derivation: The commonest of ten answers, the earliest in a tie. All ten are kept for vqa_accuracy.
+  other_metrics: [vqa_accuracy]
   instructions:
     - "<QUESTION> Draw on general knowledge as well as the photo, and answer briefly."
     - "Combine what you see with what you know of the world to give a short answer: <QUESTION>"
@@ -52,6 +53,7 @@ text_vqa:
   official_rows: [5000]
   split: test
   max_tokens: 48
+  other_metrics: [vqa_accuracy]
   instructions:
     - "I left my glasses at home and can't make out the print, so <QUESTION> Just the words I need, please."
     - "Most everyday scenes contain something readable, be it a logo, a price or a jersey number, and this one is no exception. <QUESTION> No full sentence is required."
