@@ -107,7 +107,7 @@ class Model(Generic[SomeAnswerer]):
         to_ask, to_name = tee(rows)
         requests = (asking.request(row, self.answerer) for _, row in to_ask)
         for (index, _), (request, (answer,)) in zip(to_name, self.answerer.answer(requests, asking.decoding)):
-            result = result_of(index, request, answer, pictures)
+            result = result_of(index, request, answer, pictures, is_chat=self.answerer.is_chat)
             if asking.show_prompt:
                 result["prompt"] = self.answerer.exact_prompt(request.row, request.wordings[0])
             yield index, result

@@ -1,6 +1,6 @@
 """How `predict` asks a row, and what it makes of the answer."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -8,8 +8,10 @@ import numpy as np
 
 from mi_fast.benchmark.registry import TASKS
 from mi_fast.data.drawings import write_drawing
+from mi_fast.evaluation.answer_rule.rule import find_answer
 from mi_fast.evaluation.asking import is_cut_off
 from mi_fast.evaluation.box_drawing import draw_boxes
+from mi_fast.metrics.accuracy import meant_options
 from mi_fast.models.answerer import Answer, Answerer, Request, Wording, best_first
 from mi_fast.models.decoding import Decoding, Mode
 from mi_fast.runtime.errors import UserError, brief
@@ -20,7 +22,7 @@ from mi_fast.schema.values import ImageCodes, Value
 
 DEFAULT_MAX_TOKENS = 512
 RESULT_KEYS = frozenset({"id", "prediction", "logprob"})
-OPTIONAL_RESULT_KEYS = frozenset({"options", "truncated", "text", "prompt", "drawing", "error"})
+OPTIONAL_RESULT_KEYS = frozenset({"options", "truncated", "raw", "prompt", "drawing", "error"})
 
 
 def usual_decode(answerer: Answerer) -> Mode:
@@ -125,6 +127,16 @@ def _ranked(request: Request, answer: Answer) -> tuple[Value, Record]:
     return row.options[best], {"logprob": logprobs[best].item(), "options": options}
 
 
+def _with_option_found(row: Row, answer: Answer) -> Answer:
+    """A chat model's "Blue. The sky is..." as the option "blue". A hedge, or an answer of its own, stays as it is."""
+    if answer.value is None or answer.value in row.options or row.output in BOX_OUTPUTS:
+        return answer
+    meant = meant_options(find_answer(answer.value, references=(), options=row.options), row.options)
+    if len(meant) != 1:
+        return answer
+    return replace(answer, value=meant[0], text=answer.text or answer.value.text)
+
+
 def _generated(row: Row, answer: Answer, picture_file: Path, guard: Guard) -> tuple[Value, Record]:
     """If the answer is a picture, it is written to `picture_file`."""
     value = answer.value
@@ -134,18 +146,20 @@ def _generated(row: Row, answer: Answer, picture_file: Path, guard: Guard) -> tu
         value = Value("image", (ImageCodes(str(picture_file)),))
     details: Record = {"logprob": answer.logprob}
     if answer.text is not None:
-        details["text"] = answer.text
+        details["raw"] = answer.text
     if is_cut_off(row, answer):
         details["truncated"] = True
     return value, details
 
 
-def result_of(index: int, request: Request, answer: Answer, pictures: Pictures) -> Record:
+def result_of(index: int, request: Request, answer: Answer, pictures: Pictures, *, is_chat: bool) -> Record:
     """For the row at `index`. Writes the pictures that go with it."""
     row = request.row
     if request.rank:
         value, details = _ranked(request, answer)
     else:
+        if is_chat and row.options:
+            answer = _with_option_found(row, answer)
         value, details = _generated(row, answer, pictures.generated / f"{index}.png", pictures.guard)
     result = {"id": index if row.id is None else row.id, "prediction": value.to_json(), **details}
     if (file := pictures.drawing_file(index)) and (drawing := draw_boxes(row, value)):

@@ -75,7 +75,7 @@ def test_a_question_for_a_box_is_drawn_and_shows_its_prompt(server, flags, photo
         "id": 0,
         "prediction": [100, 20, 180, 80],
         "logprob": None,
-        "text": "It is at [500, 200, 900, 800].",
+        "raw": "It is at [500, 200, 900, 800].",
         "drawing": str(tmp_path / "boxes.png"),
         "prompt": server.seen[0].prompt,
     }

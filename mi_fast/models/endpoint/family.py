@@ -1,6 +1,11 @@
 """The entry of `openai:NAME` in the registry of families."""
 
+from typing import TYPE_CHECKING
+
 from mi_fast.models.families import Family, ModelChoice, StoredModel
+
+if TYPE_CHECKING:
+    from mi_fast.data.model_rules import ModelRules
 
 PREFIX = "openai:"
 
@@ -17,6 +22,12 @@ class EndpointFamily(Family):
         from mi_fast.models.endpoint.stored import ServedModel
 
         return ServedModel(choice)
+
+    def row_rules(self, name: str) -> "ModelRules":
+        from mi_fast.data.model_rules import ModelRules
+        from mi_fast.models.chat.codec import check_row
+
+        return ModelRules(check_row=check_row)
 
 
 FAMILY = EndpointFamily()
