@@ -1,6 +1,5 @@
-"""`predict`, `evaluate` and `score`."""
+"""`predict` and `evaluate`."""
 
-import json
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -12,11 +11,9 @@ from mi_fast.cli import options
 from mi_fast.cli.flag_groups import ComputeFlags, ModelFlags, RowFlags, SearchFlags
 from mi_fast.cli.grouping import with_flag_groups
 from mi_fast.cli.measuring import TEST_SPLITS, RowChoice, load_setting
-from mi_fast.evaluation.files import PREDICTIONS_FILE
 from mi_fast.models.decoding import Mode
 from mi_fast.models.families import DEFAULT_MODEL, ModelChoice, read_stored_model
 from mi_fast.models.placement import device_for
-from mi_fast.runtime.console import show
 from mi_fast.runtime.errors import UserError, brief
 from mi_fast.schema.outputs import Output
 from mi_fast.schema.rows import Record
@@ -172,20 +169,3 @@ def evaluate(
     say_unused(evaluation.unused_keys)
     scores = evaluation.run(setting.answerer, output, decoding, setting.model, setting.ranks, overwrite=overwrite)
     print_scores(scores)
-
-
-@app.command()
-def score(
-    predictions: Annotated[Path, typer.Argument(help="A predictions file, from any model.")],
-    as_json: options.AsJson = False,
-) -> None:
-    """Score a file of predictions."""
-    from mi_fast.evaluation.score_tables import print_scores
-    from mi_fast.evaluation.scoring import score_file
-
-    file = predictions / PREDICTIONS_FILE if predictions.is_dir() else predictions
-    scores = score_file(file)
-    if as_json:
-        show(json.dumps(scores.to_json(), indent=2))
-    else:
-        print_scores(scores)
