@@ -1,5 +1,6 @@
 """Two measures beyond the paper: whether a model tells tasks apart, and whether the order of options sways it."""
 
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +13,13 @@ from mi_fast.evaluation.descriptions import Description, describe_data, differen
 from mi_fast.evaluation.evaluate import Evaluation
 from mi_fast.evaluation.files import ANALYSIS_FORMAT_VERSION, PROBES_FILE
 from mi_fast.evaluation.probe_wordings import OptionOrders, OtherTasks
-from mi_fast.evaluation.score_tables import figure
+from mi_fast.evaluation.score_tables import figure, whose
 from mi_fast.evaluation.setting import Setting
 from mi_fast.models.decoding import Decoding
 from mi_fast.runtime.console import print_table, say
 from mi_fast.runtime.files import read_json_object, write_json
 from mi_fast.runtime.outputs import Guard
-from mi_fast.schema.scores import Scores
+from mi_fast.schema.scores import Scores, TaskScore
 
 
 def _rows_with(wordings: Wordings, setting: Setting) -> np.ndarray:
@@ -36,31 +37,35 @@ def _lenders(other_tasks: OtherTasks, dataset: Dataset, rows: np.ndarray) -> dic
     return lenders
 
 
+def _task_facts(task: TaskScore) -> dict[str, Any]:
+    return {"metric": task.metric, "rows": task.rows, "baseline": task.baseline.score if task.baseline else None}
+
+
+def _mean_of(tasks: dict[str, dict[str, Any]], key: str) -> float | None:
+    values = [task[key] for task in tasks.values()]
+    return float(np.mean(values)) if values and None not in values else None
+
+
 def _discrimination(own: Scores, other: Scores, lenders: dict[str, list[str]]) -> dict[str, Any]:
     tasks: dict[str, dict[str, Any]] = {}
     for name, task in own.tasks.items():
         if borrowed := other.tasks.get(name):
             tasks[name] = {
-                "metric": task.metric,
-                "rows": task.rows,
+                **_task_facts(task),
                 "own": task.mean,
                 "other": borrowed.mean,
                 "gap": task.mean - borrowed.mean,
                 "other_tasks": lenders.get(name, []),
             }
-
-    def mean_of(key: str) -> float | None:
-        return float(np.mean([task[key] for task in tasks.values()])) if tasks else None
-
-    return {"own": mean_of("own"), "other": mean_of("other"), "gap": mean_of("gap"), "tasks": tasks}
+    means = {key: _mean_of(tasks, key) for key in ("own", "other", "gap", "baseline")}
+    return {**means, "tasks": tasks}
 
 
 def _option_order(scores: Scores) -> dict[str, Any]:
     tasks: dict[str, dict[str, Any]] = {}
     for name, task in scores.tasks.items():
         tasks[name] = {
-            "metric": task.metric,
-            "rows": task.rows,
+            **_task_facts(task),
             "mean": task.mean,
             "std": task.std,
             "agreement": task.agreement,
@@ -69,7 +74,7 @@ def _option_order(scores: Scores) -> dict[str, Any]:
     return {
         "sensitivity": scores.sensitivity,
         "interval": scores.intervals.get("sensitivity"),
-        "agreement": float(np.mean([task["agreement"] for task in tasks.values()])),
+        **{key: _mean_of(tasks, key) for key in ("agreement", "mean", "baseline")},
         "tasks": tasks,
     }
 
@@ -119,37 +124,41 @@ def run_probes(setting: Setting, output: Path, decoding: Decoding, *, overwrite:
         "format_version": ANALYSIS_FORMAT_VERSION,
         "discrimination": discrimination,
         "option_order": option_order,
+        "decoding": asdict(decoding),
         **description,
     }
     setting.ranks.first(lambda: write_json(output / PROBES_FILE, result))
     return result
 
 
-def _print_discrimination(found: dict[str, Any]) -> None:
+def _print_discrimination(found: dict[str, Any], title: str) -> None:
+    overall = found | {"rows": sum(task["rows"] for task in found["tasks"].values())}
     rows = []
-    for name, task in [*found["tasks"].items(), ("mean", found)]:
+    for name, task in [*found["tasks"].items(), ("mean", overall)]:
+        figures = [figure(task[key]) for key in ("own", "other", "gap", "baseline")]
         distinct_lenders = dict.fromkeys(task.get("other_tasks", ()))
-        rows.append(
-            [name, figure(task["own"]), figure(task["other"]), figure(task["gap"]), ", ".join(distinct_lenders)]
-        )
-    print_table(("task", "own instructions", "other tasks'", "gap", "taken from"), rows, "Telling tasks apart")
+        rows.append([name, f"{task['rows']:,}", *figures, ", ".join(distinct_lenders)])
+    columns = ("task", "rows", "own instructions", "other tasks'", "gap", "blind baseline", "taken from")
+    print_table(columns, rows, f"Telling tasks apart. {title}")
 
 
-def _print_option_order(found: dict[str, Any]) -> None:
+def _print_option_order(found: dict[str, Any], title: str) -> None:
     rows = []
     for name, task in found["tasks"].items():
         by_position = " ".join(figure(score) for score in task["per_position"])
-        rows.append([name, by_position, figure(task["std"]), figure(task["agreement"])])
-    title = f"Order of options: Sensitivity {figure(found['sensitivity'])}"
-    print_table(("task", "score with the right option first ... last", "std", "agreement"), rows, title)
+        figures = [figure(task[key]) for key in ("std", "agreement", "baseline")]
+        rows.append([name, f"{task['rows']:,}", by_position, *figures])
+    columns = ("task", "rows", "score with the right option first ... last", "std", "agreement", "blind baseline")
+    print_table(columns, rows, f"Order of options: Sensitivity {figure(found['sensitivity'])}. {title}")
 
 
 def print_probes(result: dict[str, Any]) -> None:
+    title = whose(result["model"], result["decoding"])
     if result["discrimination"]:
-        _print_discrimination(result["discrimination"])
+        _print_discrimination(result["discrimination"], title)
     else:
         say("No task shares its slots with another, so none can be given another's instructions.")
     if result["option_order"]:
-        _print_option_order(result["option_order"])
+        _print_option_order(result["option_order"], title)
     else:
         say("No row shows options in its prompt, so there is no order to vary.")

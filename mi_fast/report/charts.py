@@ -27,7 +27,7 @@ class Bar(NamedTuple):
 
 
 def _colour_of(comparison: Comparison, contender: Contender) -> str:
-    labels = [each.label for each in comparison.contenders]
+    labels = list(dict.fromkeys(each.label for each in comparison.contenders))
     return COLOURS[labels.index(contender.label) % len(COLOURS)]
 
 
@@ -45,7 +45,7 @@ def sensitivity_bars(comparison: Comparison) -> list[Bar]:
     shown = []
     for contender in comparison.scored:
         if number := summaries.overall(contender.scores, "sensitivity"):
-            shown.append((contender.label, _colour_of(comparison, contender), number))
+            shown.append((contender.heading, _colour_of(comparison, contender), number))
     for name, figures in published.overall_for(comparison).items():
         if figures.sensitivity is not None:
             shown.append((f"{name} (published)", PUBLISHED_COLOUR, Number(figures.sensitivity)))
@@ -98,7 +98,13 @@ def attention_curves(comparison: Comparison) -> list[Chart]:
     for contender in comparison.contenders:
         points = list(enumerate(summaries.attention_by_layer(contender), start=1))
         lines.append(Line(contender.label, _colour_of(comparison, contender), points))
-    return _not_empty(Chart(title="Text-to-image attention", x_label="encoder layer", lines=lines))
+    uniform_shares = {round(result.attention.uniform, 3) for result in comparison.all_results if result.attention}
+    layers = max((len(line.points) for line in lines), default=0)
+    for share in sorted(uniform_shares):
+        ends = [(layer, Number(share)) for layer in (1, layers)]
+        lines.append(Line("if attention were uniform", PUBLISHED_COLOUR, ends, is_dashed=True))
+    chart = Chart(title="Text-to-image attention", x_label="encoder layer", y_label="share on the picture", lines=lines)
+    return _not_empty(chart)
 
 
 def _thinned(metrics: Sequence[dict[str, Any]], name: str) -> list[Point]:

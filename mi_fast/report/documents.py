@@ -51,7 +51,13 @@ class Attention:
     per_head: list[list[float]]
     uniform: float
     examples: list[AttentionExample]
+    model: dict[str, Any] = field(default_factory=dict)
     data: DataDescription = field(default_factory=DataDescription)
+
+
+@dataclass(frozen=True)
+class ProbedTask:
+    rows: int
 
 
 @dataclass(frozen=True)
@@ -59,6 +65,8 @@ class Discrimination:
     own: float | None
     other: float | None
     gap: float | None
+    tasks: dict[str, ProbedTask] = field(default_factory=dict)
+    baseline: float | None = None
 
 
 @dataclass(frozen=True)
@@ -66,12 +74,17 @@ class OptionOrder:
     sensitivity: float | None
     interval: Interval | None
     agreement: float
+    tasks: dict[str, ProbedTask] = field(default_factory=dict)
+    mean: float | None = None
+    baseline: float | None = None
 
 
 @dataclass(frozen=True)
 class Probes:
     discrimination: Discrimination | None
     option_order: OptionOrder | None
+    model: dict[str, Any] = field(default_factory=dict)
+    decoding: dict[str, Any] = field(default_factory=dict)
     data: DataDescription = field(default_factory=DataDescription)
 
 

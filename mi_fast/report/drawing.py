@@ -15,6 +15,7 @@ from matplotlib.ticker import MaxNLocator
 from mi_fast.report.tables import Number, printable
 
 LEAST_SCALE = 0.01  # Or rounding errors around 0 would fill a chart.
+_HEADROOM = 1.08  # Or a level line would lie on the chart's upper edge.
 _SIZE_INCHES = (5.2, 3.3)
 _MOST_MARKED_POINTS = 25
 _TICK_WIDTH_CHARACTERS = 22
@@ -54,6 +55,7 @@ class Chart:
     title: str
     x_label: str
     lines: Sequence[Line]
+    y_label: str = ""
     ticks: Sequence[str] = ()  # Names for x = 0, 1, ...
 
     @property
@@ -66,11 +68,11 @@ class Chart:
         with mpl.rc_context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
             warnings.filterwarnings("ignore", "Glyph .* missing")  # The browser draws the text, with its own fonts.
             figure = Figure(figsize=_SIZE_INCHES, layout="constrained")
-            axes = figure.add_subplot(xlabel=printable(self.x_label))
+            axes = figure.add_subplot(xlabel=printable(self.x_label), ylabel=self.y_label)
             for line in self.lines:
                 _draw_line(axes, line)
             _, top = axes.get_ylim()
-            axes.set_ylim(0, max(top, LEAST_SCALE))
+            axes.set_ylim(0, max(_HEADROOM * top, LEAST_SCALE))
             if self.ticks:
                 _name_ticks(axes, self.ticks)
             else:

@@ -24,6 +24,7 @@ class Reply(NamedTuple):
     prompt: Value | None
     answer: Value
     score: float  # From 0 to 1.
+    written: Value | None  # All that the model wrote, if the answer is only a part of that.
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,8 @@ def _reply(line: Prediction) -> Reply:
         with located(line.place):
             prompt = parse_value(line.prompt)
     score = METRICS[line.metric].score(line.value, line.references, line.options)
-    return Reply(prompt=prompt, answer=line.value, score=score)
+    written = Value("text", (line.raw,)) if line.raw else line.written
+    return Reply(prompt=prompt, answer=line.value, score=score, written=None if written == line.value else written)
 
 
 def _example(candidate: _Candidate) -> Example:

@@ -26,12 +26,14 @@ def notes_on(comparison: Comparison, tables: Iterable[Table]) -> list[str]:
             "The paper's instructions, test rows and decoding may differ from these, and its cluster figures are "
             "approximate."
         )
+    elif published.names_for(comparison) and not comparison.whole_tasks:
+        notes.append("The paper's figures are left out, since no task is known to be scored on its whole test set.")
     if not _are_the_same_rows([scores.data for scores in comparison.all_scores]):
         notes.append("These evaluations are not all on the same rows, so their means over tasks may not be comparable.")
     if any(scores.metrics_version < METRICS_VERSION for scores in comparison.all_scores):
         notes.append(
-            "Some of these scores are from an earlier definition of accuracy and ROUGE-L, which misjudged numbers "
-            "and text outside ASCII. `mi-fast score FOLDER` gives the present ones."
+            "Some of these scores are from an earlier definition of the metrics, and may not be comparable. "
+            "`mi-fast score FOLDER` gives the present ones."
         )
     if comparison.study:
         notes += comparison.study.notes

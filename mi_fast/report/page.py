@@ -10,12 +10,15 @@ from typing import Any, NamedTuple
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from mi_fast.evaluation.files import PREDICTIONS_FILE, heat_map_file
-from mi_fast.report import charts, summaries, task_tables
+from mi_fast.benchmark.built_ins import BUILT_INS
+from mi_fast.evaluation.files import heat_map_file
+from mi_fast.report import charts, settings, summaries, task_tables
+from mi_fast.report.differences import difference_tables
 from mi_fast.report.embedding import Thumbnails, data_url
 from mi_fast.report.examples import Example, least_consistent
+from mi_fast.report.finding import find_comparisons
 from mi_fast.report.notes import notes_on
-from mi_fast.report.results import Comparison, Result, find_comparisons
+from mi_fast.report.results import Comparison, Result
 from mi_fast.report.saving import save_report
 from mi_fast.report.tables import FORMATS, Number, Table, printable
 from mi_fast.runtime.console import print_table, say
@@ -33,9 +36,10 @@ _TABLE_MAKERS = (
     task_tables.task_scores,
     task_tables.ranked_scores,
     task_tables.text_scores,
+    task_tables.class_scores,
     summaries.probe_scores,
     summaries.attention_scores,
-    summaries.run_settings,
+    settings.run_settings,
 )
 
 
@@ -57,10 +61,9 @@ def _heat_maps(result: Result) -> list[_HeatMap]:
 
 
 def _examples(result: Result) -> list[Example]:
-    path = result.evaluation_folder / PREDICTIONS_FILE
-    if result.scores is None or not path.is_file():
+    if result.scores is None or result.predictions is None:
         return []
-    return least_consistent(path, tasks=len(result.scores.tasks))
+    return least_consistent(result.predictions, tasks=len(result.scores.tasks))
 
 
 @dataclass(frozen=True)
@@ -79,7 +82,8 @@ class _Chapter:
             if first_seed.attention:
                 attending.append((contender, _heat_maps(first_seed)))
             if own_examples := _examples(first_seed):
-                examples.append((contender.label, own_examples))
+                examples.append((contender.heading, own_examples))
+        attentions = [result.attention for result in comparison.all_results if result.attention]
         return {
             "name": self.name,
             "comparison": comparison,
@@ -91,6 +95,7 @@ class _Chapter:
             "attention": charts.attention_curves(comparison),
             "training": charts.training_curves(comparison),
             "attending": attending,
+            "most_attention": max((max(map(max, each.per_head)) for each in attentions), default=0) or 1,
             "examples": examples,
             "example_tasks": [example.task for _, own_examples in examples for example in own_examples],
         }
@@ -109,7 +114,7 @@ def _chapters(folders: Sequence[Path]) -> list[_Chapter]:
         name = _chapter_name(comparison)
         if any(chapter.name == name for chapter in chapters):
             name = f"{name}-{number}"
-        tables = [make(comparison) for make in _TABLE_MAKERS]
+        tables = [make(comparison) for make in _TABLE_MAKERS] + difference_tables(comparison)
         chapters.append(_Chapter(name, comparison, tables={table.name: table for table in tables if table}))
     return chapters
 
@@ -123,6 +128,7 @@ def _environment() -> Environment:
         lstrip_blocks=True,
     )
     environment.filters["data_url"] = data_url
+    environment.filters["task_title"] = BUILT_INS.title
     environment.tests["figure"] = lambda cell: isinstance(cell, Number)
     environment.tests["box"] = lambda part: isinstance(part, Box)
     environment.globals["formats"] = FORMATS

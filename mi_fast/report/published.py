@@ -79,11 +79,16 @@ def _are_the_papers_text_tasks(tasks: set[str]) -> bool:
 
 
 def overall_for(comparison: Comparison) -> dict[str, Overall]:
-    """A mean over tasks is given only where every result is over the same tasks as the paper's."""
+    """A mean over tasks is given only where every result is over the paper's tasks, and over all their rows."""
     task_sets = [set(scores.tasks) for scores in comparison.all_scores]
     text_tasks = comparison.text_tasks
-    multimodal_tasks_fit = all(_are_the_papers_multimodal_tasks(tasks - text_tasks) for tasks in task_sets)
-    text_tasks_fit = all(_are_the_papers_text_tasks(tasks & text_tasks) for tasks in task_sets)
+    whole = comparison.whole_tasks
+    multimodal_tasks_fit = all(
+        _are_the_papers_multimodal_tasks(tasks - text_tasks) and tasks - text_tasks <= whole for tasks in task_sets
+    )
+    text_tasks_fit = all(
+        _are_the_papers_text_tasks(tasks & text_tasks) and tasks & text_tasks <= whole for tasks in task_sets
+    )
 
     shown = {}
     for name in names_for(comparison):

@@ -1,6 +1,5 @@
-"""Finds the results in folders, and groups those that are to be compared."""
+"""What is known of each model, and which of them are compared."""
 
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -8,23 +7,19 @@ from typing import Any
 import msgspec
 
 from mi_fast.benchmark.registry import is_text_task
-from mi_fast.evaluation.files import ANALYSIS_FORMAT_VERSION, ATTENTION_FILE, PROBES_FILE, SCORES_FILE
+from mi_fast.evaluation.files import ANALYSIS_FORMAT_VERSION, ATTENTION_FILE, PREDICTIONS_FILE, PROBES_FILE, SCORES_FILE
+from mi_fast.evaluation.score_tables import decoding_in_words
 from mi_fast.report.documents import (
-    STUDY_FILE,
-    STUDY_FORMAT_VERSION,
     Attention,
     Probes,
     StudyFile,
     read_document,
 )
 from mi_fast.runtime.errors import UserError
-from mi_fast.runtime.files import read_yaml
+from mi_fast.runtime.files import has_checksum, read_yaml
 from mi_fast.schema.scores import SCORES_FORMAT_VERSION, StoredScores
 from mi_fast.training.config import CONFIG_FILE
 from mi_fast.training.metrics_log import METRICS_FILE, read_metrics
-
-_RESULT_FILES = (METRICS_FILE, SCORES_FILE, ATTENTION_FILE, PROBES_FILE)
-_SEARCH_DEPTH = 3
 
 
 def _checked_metrics(run: Path) -> list[dict[str, Any]]:
@@ -46,6 +41,11 @@ def _text_tasks(scores: StoredScores) -> list[str]:
     return scores.text_tasks
 
 
+def _are_scored(predictions: Path, checksum: str) -> bool:
+    """Or the examples and differences would be of other answers than the scores are. 0.1 recorded no checksum."""
+    return predictions.is_file() and (not checksum or has_checksum(predictions, checksum))
+
+
 @dataclass
 class Result:
     """What is known of one model."""
@@ -56,8 +56,22 @@ class Result:
     scores: StoredScores | None = None
     attention: Attention | None = None
     probes: Probes | None = None
-    evaluation_folder: Path = Path()
+    predictions: Path | None = None  # The file that was scored, if it is still there.
     attention_folder: Path = Path()
+
+    @property
+    def model_name(self) -> str | None:
+        for measurement in (self.scores, self.attention, self.probes):
+            if measurement and measurement.model.get("name"):
+                return str(measurement.model["name"])
+        return None
+
+    def read_scores(self, path: Path) -> None:
+        self.scores = read_document(path, StoredScores, SCORES_FORMAT_VERSION)
+        named = self.scores.predictions_file
+        predictions = Path(named) if named else path.with_name(PREDICTIONS_FILE)
+        if (named or path.name == SCORES_FILE) and _are_scored(predictions, self.scores.predictions_sha256):
+            self.predictions = predictions
 
     def read(self, folder: Path) -> None:
         """Adds whatever the folder holds."""
@@ -66,8 +80,7 @@ class Result:
             if (folder / CONFIG_FILE).is_file():
                 self.settings, _ = read_yaml(folder / CONFIG_FILE)
         if (folder / SCORES_FILE).is_file():
-            self.scores = read_document(folder / SCORES_FILE, StoredScores, SCORES_FORMAT_VERSION)
-            self.evaluation_folder = folder
+            self.read_scores(folder / SCORES_FILE)
         if (folder / ATTENTION_FILE).is_file():
             self.attention = read_document(folder / ATTENTION_FILE, Attention, ANALYSIS_FORMAT_VERSION)
             self.attention_folder = folder
@@ -84,6 +97,21 @@ class Contender:
     published: str | None = None  # Its name among the paper's figures.
     point: str | None = None  # Its place along the study's axis.
     series: str = ""  # The line that it is on there.
+    source: str | None = None  # Where it was read from, unless a study or its label says that.
+
+    @property
+    def decoding(self) -> str | None:
+        """In words. None if it was not recorded."""
+        first_seed = self.results[0]
+        for measurement in (first_seed.scores, first_seed.probes):
+            if measurement and measurement.decoding.get("decode"):
+                return decoding_in_words(measurement.decoding)
+        return None
+
+    @property
+    def heading(self) -> str:
+        """For where the decoding has no place of its own."""
+        return f"{self.label}; {self.decoding}" if self.decoding else self.label
 
     @property
     def scores(self) -> list[StoredScores]:
@@ -121,6 +149,16 @@ class Comparison:
         return {task for scores in self.all_scores for task in _text_tasks(scores)}
 
     @property
+    def has_ranked_headlines(self) -> bool:
+        return any(task.decode == "rank" for scores in self.all_scores for task in scores.tasks.values())
+
+    @property
+    def whole_tasks(self) -> set[str]:
+        """Those that every model was scored on in full, as far as it was scored on them at all."""
+        tasks = [(name, task) for scores in self.all_scores for name, task in scores.tasks.items()]
+        return {name for name, _ in tasks} - {name for name, task in tasks if task.coverage != "whole"}
+
+    @property
     def origins(self) -> set[str]:
         """Where the data of all these measurements came from."""
         origins: set[str] = set()
@@ -129,92 +167,3 @@ class Comparison:
                 if measurement:
                     origins.add(measurement.data.origin)
         return origins
-
-
-def _is_study(folder: Path) -> bool:
-    return (folder / STUDY_FILE).is_file()
-
-
-def _holds_a_result(folder: Path) -> bool:
-    return any((folder / name).is_file() for name in _RESULT_FILES)
-
-
-def _subfolders(folder: Path) -> list[Path]:
-    return sorted(path for path in folder.glob("*/") if path.is_dir() and not path.name.startswith("."))
-
-
-def _read_study(folder: Path) -> Comparison:
-    study = read_document(folder / STUDY_FILE, StudyFile, STUDY_FORMAT_VERSION)
-    contenders: dict[str, Contender] = {}
-    for entry in study.entries:
-        result = Result(seed=entry.seed)
-        for relative in entry.folders:
-            result_folder = folder / relative
-            if not _holds_a_result(result_folder):
-                raise UserError(f"{result_folder.resolve()}: its results are gone; run the study again")
-            result.read(result_folder)
-        if entry.label not in contenders:
-            contenders[entry.label] = Contender(
-                entry.label, results=[], published=entry.published, point=entry.point, series=entry.series
-            )
-        contenders[entry.label].results.append(result)
-    return Comparison(study.title, list(contenders.values()), study)
-
-
-def _search(folder: Path, depth: int = _SEARCH_DEPTH) -> Iterator[Path]:
-    """Folders with a study or a result, but not those which a study, a probe or a run made for its own use."""
-    if _is_study(folder) or _holds_a_result(folder):
-        yield folder
-    is_probe = (folder / PROBES_FILE).is_file()
-    if depth == 0 or _is_study(folder) or is_probe:
-        return
-    subfolders = _subfolders(folder)
-    is_run = (folder / METRICS_FILE).is_file()
-    if is_run:
-        subfolders = [path for path in subfolders if path.name != "valid"]
-    if any(map(_is_study, subfolders)):  # Then the other folders hold the studies' runs.
-        subfolders = [path for path in subfolders if _is_study(path)]
-    for path in subfolders:
-        yield from _search(path, depth - 1)
-
-
-def _short_name(folder: Path, among: Sequence[Path]) -> str:
-    """The shortest end of its path that no other folder shares."""
-    others = [other for other in among if other != folder]
-    for length in range(1, len(folder.parts)):
-        end = folder.parts[-length:]
-        if all(other.parts[-length:] != end for other in others):
-            return str(Path(*end))
-    return str(folder)
-
-
-def _read_loose(folders: Sequence[Path]) -> Comparison:
-    """Results that belong to no study."""
-    contenders = []
-    for folder in folders:
-        result = Result()
-        result.read(folder)
-        contenders.append(Contender(_short_name(folder, among=folders), [result]))
-    if not any(contender.scores for contender in contenders):  # Then each run's last validation stands in.
-        for contender, folder in zip(contenders, folders):
-            if validations := sorted(folder.glob(f"valid/*/{SCORES_FILE}")):
-                contender.results[0].read(validations[-1].parent)
-                contender.label += " (validation)"
-    return Comparison("Runs and evaluations", contenders)
-
-
-def find_comparisons(folders: Sequence[Path]) -> list[Comparison]:
-    """One for each study, and one for everything else."""
-    found: list[Path] = []
-    for folder in folders:
-        if not folder.is_dir():
-            raise UserError(f"{folder}: no such folder")
-        inside = list(_search(folder.resolve()))
-        if not inside:
-            raise UserError(f"{folder}: holds no run, evaluation, analysis or finished study")
-        found += [path for path in inside if path not in found]
-
-    comparisons = [_read_study(folder) for folder in found if _is_study(folder)]
-    if loose := [folder for folder in found if not _is_study(folder)]:
-        comparisons.append(_read_loose(loose))
-    return comparisons

@@ -1,24 +1,29 @@
-"""The tables that sum up each model: its overall scores, its analyses and its settings."""
+"""The tables that sum up each model: its overall scores and its analyses."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import zip_longest
 from statistics import fmean, stdev
 
+from mi_fast.evaluation.score_tables import MEANINGLESS
 from mi_fast.report import published
-from mi_fast.report.documents import Probes
-from mi_fast.report.results import Comparison, Contender, Result
-from mi_fast.report.tables import Cell, Column, Number, Table, make_table
+from mi_fast.report.documents import ProbedTask, Probes
+from mi_fast.report.results import Comparison, Contender
+from mi_fast.report.tables import Cell, Column, Number, Table, count_cell, make_table
+from mi_fast.runtime.errors import counted
 from mi_fast.schema.scores import Interval, Scores
 
 # The overall scores, and their headings.
 OVERALL = {
     "aggregate": "Aggregate",
+    "baseline_aggregate": "Blind baseline",
+    "strict_aggregate": "Strict aggregate",
     "aggregate_max": "Best instruction",
     "sensitivity": "Sensitivity",
+    "sensitivity_above_baseline": "Sensitivity above the baseline",
     "agreement": "Agreement",
     "text_aggregate": "Text tasks",
+    "text_baseline_aggregate": "Their blind baseline",
 }
-_ALWAYS_SHOWN_SETTINGS = ("model", "batch_size", "lr", "precision")
 _SPREAD_NOTE = "± is the standard deviation over seeds; with one seed, brackets hold the 95% interval over test rows."
 
 
@@ -41,20 +46,44 @@ def _agreement(scores: Scores) -> float | None:
     return mean_of_known(task.agreement for task in scores.tasks.values())
 
 
+def _remark(seeds: Sequence[Scores], name: str) -> str:
+    if name == "sensitivity" and any(scores.sensitivity_is_meaningless for scores in seeds):
+        return MEANINGLESS
+    if name == "sensitivity_above_baseline":
+        counts = [len(scores.tasks_above_baseline or ()) for scores in seeds]
+        fewest, most = min(counts), max(counts)
+        return f"on {counted(most, 'task')}" if fewest == most else f"on {fewest} to {counted(most, 'task')}"
+    return ""
+
+
 def overall(seeds: Sequence[Scores], name: str) -> Number | None:
     """The score that `name`, a key of OVERALL, stands for."""
     if name == "agreement":
         return over_seeds(_agreement(scores) for scores in seeds)
-    values = [scores.overall[name] for scores in seeds]
-    return over_seeds(values, interval=seeds[0].intervals.get(name))
+    values = [getattr(scores, name) for scores in seeds]
+    if name.endswith("baseline_aggregate"):  # It follows from the rows alone, so it has no spread.
+        return over_seeds([mean_of_known(values)])
+    interval = next((scores.intervals[name] for scores in seeds if name in scores.intervals), None)
+    number = over_seeds(values, interval=interval)
+    return number and number._replace(remark=_remark(seeds, name))
+
+
+_WHO_COLUMNS = (Column("Model"), Column("Decoding"), Column("From"))
+
+
+def _who(contender: Contender) -> list[Cell]:
+    return [contender.label, contender.decoding, contender.source]
 
 
 def _overall_columns() -> list[Column]:
-    return [Column(heading) for heading in OVERALL.values()]
+    return [Column("Tasks"), Column("Rows"), *(Column(heading) for heading in OVERALL.values())]
 
 
 def _overall_cells(seeds: Sequence[Scores]) -> list[Cell]:
-    return [overall(seeds, name) for name in OVERALL]
+    tasks = seeds[0].tasks.values()
+    is_part = any(task.coverage == "part" for task in tasks)
+    rows = count_cell(sum(task.rows for task in tasks), remark="a part" if is_part else "")
+    return [count_cell(len(tasks)), rows, *(overall(seeds, name) for name in OVERALL)]
 
 
 def _published_cells(figures: published.Overall) -> list[Cell]:
@@ -66,9 +95,9 @@ def summary(comparison: Comparison) -> Table | None:
     rows = []
     for contender in comparison.scored:
         own_figures = figures.get(contender.published or "", published.Overall())
-        rows.append([contender.label, *_overall_cells(contender.scores), *_published_cells(own_figures)])
+        rows.append([*_who(contender), *_overall_cells(contender.scores), *_published_cells(own_figures)])
     if comparison.study is None:  # Only a study says which model goes with which of the paper's.
-        not_measured = [None] * len(OVERALL)
+        not_measured = [None] * (len(_WHO_COLUMNS) - 1 + len(_overall_columns()))
         for name, own_figures in figures.items():
             rows.append([f"{name} (published)", *not_measured, *_published_cells(own_figures)])
 
@@ -77,10 +106,11 @@ def summary(comparison: Comparison) -> Table | None:
         name="summary",
         title="Summary",
         note=(
-            "Means over tasks, from 0 to 100. Lower Sensitivity is steadier. Agreement is how often two instructions "
-            f"get the same answer for a row. {_SPREAD_NOTE}"
+            "Means over tasks, from 0 to 100. Lower Sensitivity is steadier, but only for a model that beats the blind "
+            "baseline. Agreement is how often two instructions get the same answer for a row. "
+            f"{_SPREAD_NOTE}"
         ),
-        columns=[Column("Model"), *_overall_columns(), *quoted],
+        columns=[*_WHO_COLUMNS, *_overall_columns(), *quoted],
         rows=rows,
     )
 
@@ -92,14 +122,18 @@ def by_seed(comparison: Comparison) -> Table | None:
     for contender in comparison.scored:
         for result in contender.results:
             if result.scores:
-                rows.append([contender.label, str(result.seed), *_overall_cells([result.scores])])
+                rows.append([*_who(contender), str(result.seed), *_overall_cells([result.scores])])
     return make_table(
         name="seeds",
         title="Each seed",
         note="Brackets hold the 95% interval over test rows.",
-        columns=[Column("Model"), Column("Seed"), *_overall_columns()],
+        columns=[*_WHO_COLUMNS, Column("Seed"), *_overall_columns()],
         rows=rows,
     )
+
+
+def _probed_rows(tasks: Mapping[str, ProbedTask]) -> Cell:
+    return count_cell(sum(task.rows for task in tasks.values()))
 
 
 def _probe_cells(seeds: Sequence[Probes]) -> list[Cell]:
@@ -107,9 +141,14 @@ def _probe_cells(seeds: Sequence[Probes]) -> list[Cell]:
     orders = [probes.option_order for probes in seeds if probes.option_order]
     interval = orders[0].interval if orders else None
     return [
+        _probed_rows(discriminations[0].tasks) if discriminations else None,
+        over_seeds([discriminations[0].baseline]) if discriminations else None,
         over_seeds(discrimination.own for discrimination in discriminations),
         over_seeds(discrimination.other for discrimination in discriminations),
         over_seeds(discrimination.gap for discrimination in discriminations),
+        _probed_rows(orders[0].tasks) if orders else None,
+        over_seeds([orders[0].baseline]) if orders else None,
+        over_seeds(order.mean for order in orders),
         over_seeds((order.sensitivity for order in orders), interval=interval),
         over_seeds(order.agreement for order in orders),
     ]
@@ -117,7 +156,7 @@ def _probe_cells(seeds: Sequence[Probes]) -> list[Cell]:
 
 def probe_scores(comparison: Comparison) -> Table | None:
     rows = [
-        [contender.label, *_probe_cells(contender.probes)] for contender in comparison.contenders if contender.probes
+        [*_who(contender), *_probe_cells(contender.probes)] for contender in comparison.contenders if contender.probes
     ]
     return make_table(
         name="probes",
@@ -127,10 +166,15 @@ def probe_scores(comparison: Comparison) -> Table | None:
             f"so that the right one moves from first to last. {_SPREAD_NOTE}"
         ),
         columns=[
-            Column("Model"),
+            *_WHO_COLUMNS,
+            Column("Rows", group="Other instructions"),
+            Column("Blind baseline", group="Other instructions"),
             Column("its own task", group="Score under the instructions of"),
             Column("other tasks", group="Score under the instructions of"),
             Column("gap", group="Score under the instructions of"),
+            Column("Rows", group="Order of options"),
+            Column("Blind baseline", group="Order of options"),
+            Column("Score", group="Order of options"),
             Column("Sensitivity", group="Order of options"),
             Column("Agreement", group="Order of options"),
         ],
@@ -147,54 +191,21 @@ def attention_by_layer(contender: Contender) -> list[Number]:
 def attention_scores(comparison: Comparison) -> Table | None:
     columns = [Column("Layer")]
     of_each_model = []
+    uniform: list[Cell] = ["if uniform"]
+    rows: list[Cell] = ["rows"]
     for contender in comparison.contenders:
-        if layers := attention_by_layer(contender):
+        if attention := contender.results[0].attention:
             columns.append(Column(contender.label))
-            of_each_model.append(layers)
+            of_each_model.append(attention_by_layer(contender))
+            uniform.append(Number(attention.uniform, digits=3))
+            rows.append(count_cell(attention.data.rows))
+    if not of_each_model:
+        return None
     of_each_layer = zip_longest(*of_each_model)  # Models may differ in depth.
     return make_table(
         name="attention",
         title="By layer",
         note="The share of a text token's attention that goes to the picture. ± is the standard deviation over seeds.",
         columns=columns,
-        rows=[[str(layer), *cells] for layer, cells in enumerate(of_each_layer, start=1)],
-    )
-
-
-def _shown_settings(runs: Sequence[Result], *, in_study: bool) -> list[str]:
-    hidden = {"output"}
-    if in_study:
-        hidden |= {"model", "tokenizer"}  # These are paths that the study made up.
-    shown = []
-    for key in dict.fromkeys(key for run in runs for key in run.settings):
-        values = {repr(run.settings.get(key)) for run in runs}
-        if key not in hidden and (key in _ALWAYS_SHOWN_SETTINGS or len(values) > 1):
-            shown.append(key)
-    return shown
-
-
-def _setting_cell(value: object) -> Cell:
-    if value in (None, [], {}):
-        return None
-    if isinstance(value, list):
-        return ", ".join(map(str, value))
-    return str(value)
-
-
-def run_settings(comparison: Comparison) -> Table | None:
-    runs = {
-        contender.label: contender.results[0] for contender in comparison.contenders if contender.results[0].metrics
-    }
-    keys = _shown_settings(list(runs.values()), in_study=comparison.study is not None)
-    rows = []
-    for label, run in runs.items():
-        steps_done = run.metrics[-1]["step"]
-        cells = [_setting_cell(run.settings.get(key)) for key in keys]
-        rows.append([label, f"{steps_done:,}", *cells])
-    return make_table(
-        name="settings",
-        title="Settings",
-        note="The main keys, and all in which these runs differ.",
-        columns=[Column("Run"), Column("steps done"), *map(Column, keys)],
-        rows=rows,
+        rows=[*([str(layer), *cells] for layer, cells in enumerate(of_each_layer, start=1)), uniform, rows],
     )

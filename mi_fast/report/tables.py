@@ -36,10 +36,11 @@ class Number(NamedTuple):
     spread: float | None = None
     interval: tuple[float, float] | None = None
     digits: int = 2
+    remark: str = ""  # What a reader must not miss about it.
 
     @property
     def main(self) -> str:
-        return f"{self.value:.{self.digits}f}"
+        return f"{self.value:,.{self.digits}f}"
 
     @property
     def detail(self) -> str:
@@ -51,10 +52,15 @@ class Number(NamedTuple):
         return ""
 
     def __str__(self) -> str:
-        return f"{self.main} {self.detail}".rstrip()
+        text = f"{self.main} {self.detail}".rstrip()
+        return f"{text}, {self.remark}" if self.remark else text
 
 
 Cell = str | Number | None
+
+
+def count_cell(count: int, remark: str = "") -> Number:
+    return Number(count, digits=0, remark=remark)
 
 
 class Column(NamedTuple):
@@ -122,8 +128,8 @@ def _csv_value(cell: Cell) -> float | str:
     return round(cell.value, _CSV_DIGITS) if isinstance(cell, Number) else _not_a_formula(cell)
 
 
-def _csv_details(cell: Cell) -> dict[str, float]:
-    """The spread and the interval's ends, as far as the cell has them, by the suffix of their columns."""
+def _csv_details(cell: Cell) -> dict[str, float | str]:
+    """The spread, the interval's ends and the remark, as far as the cell has them, by the suffix of their columns."""
     if not isinstance(cell, Number):
         return {}
     details = {}
@@ -131,7 +137,10 @@ def _csv_details(cell: Cell) -> dict[str, float]:
         details["std"] = cell.spread
     if cell.interval:
         details["95% low"], details["95% high"] = cell.interval
-    return {suffix: round(value, _CSV_DIGITS) for suffix, value in details.items()}
+    rounded: dict[str, float | str] = {suffix: round(value, _CSV_DIGITS) for suffix, value in details.items()}
+    if cell.remark:
+        rounded["remark"] = _not_a_formula(cell.remark)
+    return rounded
 
 
 def to_csv(table: Table) -> str:
@@ -141,7 +150,7 @@ def to_csv(table: Table) -> str:
         name = _not_a_formula(column).replace(" ± std", "")
         cells = [row[index] for row in table.rows]
         columns.append([name, *map(_csv_value, cells)])
-        for suffix in ("std", "95% low", "95% high"):
+        for suffix in ("std", "95% low", "95% high", "remark"):
             values = [_csv_details(cell).get(suffix) for cell in cells]
             if any(value is not None for value in values):
                 columns.append([f"{name} {suffix}", *values])

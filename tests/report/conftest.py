@@ -16,7 +16,7 @@ def write_evaluation(tmp_path):
     def write(name, rows, origin="unknown", **shared):
         lines = [
             {"task": task, "id": number, "instruction": index, "prediction": answer, "references": [right]}
-            | {"image": str(tmp_path / "picture.png"), "prompt": f"wording {index}"}
+            | {"image": str(tmp_path / "picture.png"), "prompt": f"wording {index}", "answer_rule": "strict"}
             | shared
             for number, (task, right, answers) in enumerate(rows)
             for index, answer in enumerate(answers)

@@ -31,6 +31,7 @@ onload = () => {
     return shown().length;
   };
   const found = {title: page.title, first: shown().length, answer: shown()[0].querySelector(".answered").textContent};
+  found.prompt = shown()[0].querySelector(".asked").innerText;
   found.overflow = page.documentElement.scrollWidth - page.documentElement.clientWidth;
   found.charts = all("img").map((image) => image.naturalWidth > 0);
   found.links = all("[src], [href]").map((own) => (own.getAttribute("src") ?? own.getAttribute("href")).slice(0, 5));
@@ -52,7 +53,7 @@ onload = () => {
 def test_the_page_works_on_a_phone_and_shows_users_text_as_text(tmp_path, write_evaluation, write_study):
     rows = [(AWKWARD, "a", [AWKWARD, "first"])] * 6 + [(AWKWARD, "a", ["a", "second"])]
     located = ("where", [500, 50, 700, 150], [[500, 50, 700, 150]] * 2)
-    folders = write_evaluation("a", rows), write_evaluation("b", [*rows, located], prompt=AWKWARD)
+    folders = write_evaluation("a", rows), write_evaluation("b", [*rows, located], prompt=f"{AWKWARD}\nnext line")
     arms = [
         {"label": f"{AWKWARD}{number}", "point": f"{AWKWARD}{number}", "series": AWKWARD, "folders": folder}
         for number, folder in enumerate(folders)
@@ -67,6 +68,7 @@ def test_the_page_works_on_a_phone_and_shows_users_text_as_text(tmp_path, write_
 
     assert found["title"].startswith(AWKWARD)
     assert AWKWARD in found["answer"]
+    assert found["prompt"].endswith("\nnext line")
     assert found["charts"] == [True, True]
     assert set(found["links"]) == {"data:", "#pict"}
     assert found["overflow"] == 0

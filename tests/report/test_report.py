@@ -15,13 +15,14 @@ from mi_fast.demo.data import make_demo_data
 from mi_fast.demo.origin import data_origin
 from mi_fast.report.charts import sensitivity_bars, study_curves
 from mi_fast.report.examples import least_consistent
+from mi_fast.report.finding import find_comparisons
 from mi_fast.report.page import write_report
-from mi_fast.report.results import find_comparisons
 from mi_fast.studies.designs import clusters
 from tests.support import run_cli, write_jsonl
 
 HALVES = [("visual_nli", "yes", ["yes", "yes"]), ("visual_nli", "yes", ["yes", "no"])]
 NINE = [(name, "yes", ["yes", "no"]) for name, task in TASKS.items() if task.split == "test"]
+WHOLE_NINE = {"origin": "datasets", "rows_expected": 1}
 
 
 def report(tmp_path, *folders):
@@ -59,25 +60,89 @@ def test_seeds_are_averaged(tmp_path, write_evaluation, write_study):
 
 @pytest.mark.parametrize("origin", ["generated", "unknown"])
 def test_no_published_figures_beside_other_data(tmp_path, write_evaluation, origin):
-    page, _ = report(tmp_path, write_evaluation("a", NINE, origin))
+    page, _ = report(tmp_path, write_evaluation("a", NINE, origin, rows_expected=1))
     assert "(published)" not in page
     assert "55.06" not in page
 
 
 def test_published_means_over_tasks_need_all_the_papers_tasks(tmp_path, write_evaluation, write_study):
-    page, tables = report(tmp_path, write_evaluation("some", HALVES, "datasets"))
+    page, tables = report(tmp_path, write_evaluation("some", HALVES, "datasets", rows_expected=2))
     assert tables["tasks"][0]["MultiInstruct (published): mean"] == "55.06"
     assert "13.84" not in page
 
-    arm = {"label": "Mine", "published": "MixedInstruct", "folders": write_evaluation("all", NINE, "datasets")}
+    arm = {"label": "Mine", "published": "MixedInstruct", "folders": write_evaluation("all", NINE, **WHOLE_NINE)}
     page, tables = report(tmp_path / "again", write_study([arm]))
     assert tables["summary"][0]["Published: Sensitivity"] == "10.27"
     assert "Published: Text tasks" not in tables["summary"][0]
     assert "was not measured here" in page
 
 
+@pytest.mark.parametrize("expected", [2, None], ids=["a part", "unknown"])
+def test_no_published_figure_stands_beside_a_task_that_may_lack_rows(tmp_path, write_evaluation, expected):
+    whole = write_evaluation("whole", NINE, **WHOLE_NINE)
+    other = write_evaluation("other", NINE, "datasets", rows_expected=expected)
+    page, tables = report(tmp_path, whole, other)
+    assert "(published)" not in page
+    assert "no task is known to be scored on its whole test set" in page
+    if expected:
+        assert tables["tasks"][0]["other: rows remark"] == "of 2"
+
+
+def test_a_model_that_always_says_the_same_is_not_called_steady(tmp_path, write_evaluation):
+    rights = ["yes", "yes", "yes", "no"]
+    stubborn = write_evaluation("stubborn", [("t", right, ["yes", "yes"]) for right in rights], options=["yes", "no"])
+    able = write_evaluation("able", [("t", right, [right, right]) for right in rights], options=["yes", "no"])
+    page, tables = report(tmp_path, stubborn, able)
+    task = tables["tasks"][0]
+    assert (task["Rows"], task["Blind baseline"]) == ("4", "75.0")
+    assert (task["stubborn: Sensitivity"], task["stubborn: Sensitivity remark"]) == ("0.0", "meaningless")
+    assert "able: Sensitivity remark" not in task
+    assert [row["Sensitivity remark"] for row in tables["summary"]] == ["meaningless", ""]
+    assert [row["Sensitivity above the baseline"] for row in tables["summary"]] == ["", "0.0"]
+    assert page.index("<h3>Scores by task") < page.index("<h3>Summary")
+
+
+def test_two_decodings_of_one_model_have_one_name(tmp_path, write_evaluation):
+    folders = []
+    for decode in ("free", "rank"):
+        folders.append(write_evaluation(decode, HALVES, decode=decode, ranked="yes", options=["yes", "no"]))
+        path = folders[-1] / "scores.json"
+        origin = {"model": {"name": "lab/model"}, "decoding": {"decode": decode}}
+        path.write_text(json.dumps(json.loads(path.read_text()) | origin))
+    _, tables = report(tmp_path, *folders)
+    assert [(row["Model"], row["Decoding"]) for row in tables["summary"]] == [
+        ("lab/model", "free"),
+        ("lab/model", "rank"),
+    ]
+    assert "lab/model; free: mean" in tables["tasks"][0]
+
+
+def test_each_model_is_compared_with_the_first_on_the_same_rows(tmp_path, write_evaluation):
+    wrong = write_evaluation("wrong", [("t", str(row), ["x", "x"]) for row in range(12)], image=None)
+    other_rows = write_evaluation("other", HALVES)
+    right = write_evaluation("right", [("t", str(row), [str(row)] * 2) for row in range(12)], image=None)
+    _, tables = report(tmp_path, wrong, other_rows, right)
+    (task,) = tables["task_differences"]
+    assert (task["Model B"], task["Model A"], task["B - A"]) == ("right", "wrong", "100.0")
+    assert float(task["p"]) < 0.01
+    assert [row["Score"] for row in tables["differences"]] == ["Aggregate", "Sensitivity"]
+
+
+def test_what_score_prints_is_taken_as_it_is(tmp_path, write_evaluation, capsys):
+    predictions = (write_evaluation("a", HALVES) / "predictions.jsonl").rename(tmp_path / "theirs.jsonl")
+    _, printed, _ = run_cli(capsys, "score", predictions, "--json")
+    (tmp_path / "result.json").write_text(printed)
+    page, tables = report(tmp_path, tmp_path / "result.json")
+    assert [(row["Model"], row["Aggregate"]) for row in tables["summary"]] == [("theirs.jsonl", "75.0")]
+    assert "<b>Visual Entailment</b>" in page  # An example, under the name that the tables use.
+
+    predictions.write_text(predictions.read_text().replace('"no"', '"yes"'))
+    page, _ = report(tmp_path, tmp_path / "result.json")
+    assert "<b>Visual Entailment</b>" not in page
+
+
 def test_a_studys_curve_has_the_published_one_beside_it(write_evaluation, write_study):
-    folder = write_evaluation("all", NINE, "datasets")
+    folder = write_evaluation("all", NINE, **WHOLE_NINE)
     arms = [{"label": a.label, "published": a.published, "point": a.point, "folders": folder} for a in clusters().arms]
     _, sensitivity = study_curves(*find_comparisons([write_study(arms, axis="cluster")]))
     ours, theirs = ([number.value for _, number in line.points] for line in sensitivity.lines)
