@@ -32,7 +32,7 @@ class AnswerCounts:
         self._first_answers: dict[int, Value] = {}  # By instruction.
         # Options are classes only if every row has the same ones.
         self._classes = first.options if all(option.kind == "text" for option in first.options) else ()
-        self._labels: list[Counter[Labels]] = [Counter() for _ in range(instructions)]
+        self._answered: list[Counter[AnsweredRow]] = [Counter() for _ in range(instructions)]  # By instruction.
 
     def add(self, line: Prediction) -> None:
         if line.is_truncated:
@@ -61,13 +61,19 @@ class AnswerCounts:
         if self._classes and line.options != self._classes and set(line.options) != set(self._classes):
             self._classes = ()
         if self._classes:
-            self._labels[line.instruction][labels(AnsweredRow(line.value, line.references, line.options))] += 1
+            self._answered[line.instruction][AnsweredRow(line.value, line.references, options=())] += 1
 
     def agreement(self, rows: int) -> float | None:
         return 100 * self._agreement_sum / rows if self._instructions > 1 else None
 
     def classes(self) -> dict[str, ClassScore]:
-        return class_scores(self._labels, sorted({option.text for option in self._classes}))
+        if not self._classes:
+            return {}
+        by_instruction: list[Counter[Labels]] = [Counter() for _ in self._answered]
+        for counts, answered in zip(by_instruction, self._answered):
+            for row, count in answered.items():
+                counts[labels(row._replace(options=self._classes))] += count
+        return class_scores(by_instruction, sorted({option.text for option in self._classes}))
 
 
 def _is_the_same(a: Value, b: Value) -> bool:

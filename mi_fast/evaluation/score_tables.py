@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from typing import Any
 
-from mi_fast.evaluation.results import with_origin
 from mi_fast.runtime.console import print_table, say
 from mi_fast.runtime.errors import counted, first_few
 from mi_fast.schema.scores import Baseline, Interval, MetricScore, Scores, StoredScores, TaskScore
@@ -126,8 +125,7 @@ def _say_caveats(scores: Scores) -> None:
     )
 
 
-def print_scores(scores: Scores) -> None:
-    scores = with_origin(scores, {})
+def print_scores(scores: StoredScores) -> None:
     title = whose(scores.model, scores.decoding)
     columns = ("task", "rows", "metric", "decode", "max", "mean", "std", "95% interval of the mean", "blind baseline")
     print_table(columns, _task_rows(scores), title)

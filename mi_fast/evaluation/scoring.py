@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from statistics import fmean
 
-from mi_fast.evaluation.answer_counts import agreement as agreement
 from mi_fast.evaluation.predictions import Lines
 from mi_fast.evaluation.statistics import mean_score, means_over_tasks, relative_spread
 from mi_fast.evaluation.task_lines import ScoredTask, TaskLines, is_above, read_tasks

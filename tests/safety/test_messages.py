@@ -135,7 +135,7 @@ def test_escape_codes_are_spelt_out(capsys):
 
 def test_an_unexpected_fault_is_one_line(monkeypatch, tmp_path, capsys):
     monkeypatch.delenv("MI_FAST_TRACEBACK", raising=False)
-    monkeypatch.setattr("mi_fast.evaluation.scoring.score_file", lambda *_: {}["x" * 10**5])
+    monkeypatch.setattr("mi_fast.evaluation.outside.score_lines", lambda *_, **__: {}["x" * 10**5])
     status, _, error = run_cli(capsys, "score", tmp_path / "p.jsonl")
     assert (status, error.count("\n")) == (1, 1)
     assert error.startswith("error: unexpected KeyError at test_messages.py:")
