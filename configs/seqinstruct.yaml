@@ -8,3 +8,7 @@ max_rows_per_task: 10000
 epochs: 3
 batch_size: 64
 # lr is left to its default, which for OFA is the paper's 1e-5.
+
+# In place of their own. A model that was trained here keeps what it was trained with.
+for_released_weights:
+  image_size: 384

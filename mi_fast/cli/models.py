@@ -1,6 +1,5 @@
 """`export`, `vq` and `doctor`."""
 
-import os
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -8,6 +7,9 @@ import typer
 from typer import Option
 
 from mi_fast.cli import options
+from mi_fast.models.families import ModelChoice, family_of
+from mi_fast.runtime.errors import UserError
+from mi_fast.runtime.extras import require_extra
 
 app = typer.Typer()
 vq = typer.Typer(help="Turn pictures into VQ-GAN codes and back.", no_args_is_help=True)
@@ -20,16 +22,49 @@ Checkpoint = Annotated[Path, Option("--vqgan", help="A taming-transformers check
 def export(
     model: options.Model,
     output: Annotated[Path, Option(help="A new folder.")],
-    layout: Annotated[Literal["huggingface", "mi_fast"], Option(help="The layout to write.")] = "huggingface",
+    layout: Annotated[Literal["huggingface", "mi_fast"], Option(help="For OFA: the layout to write.")] = "huggingface",
     tokenizer: options.Tokenizer = None,
     image_size: options.ImageSize = None,
     bin_span: options.BinSpan = None,
+    missing_image: options.MissingImage = None,
+    revision: options.Revision = None,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace an earlier export.")] = False,
 ) -> None:
-    """Write a model in OFA's Hugging Face layout, or in ours."""
-    from mi_fast.models.ofa.checkpoints.sources import export_model, read_model
+    """Write a model for other programs: OFA in its Hugging Face layout or ours, any other with its adapters merged."""
+    from mi_fast.models.exporting import exporting
+    from mi_fast.models.ofa.family import OfaFamily
 
-    bundle = read_model(model, tokenizer).overridden(image_size=image_size, bin_span=bin_span)
-    export_model(bundle, output, hugging_face=layout == "huggingface")
+    choice = ModelChoice(
+        name=model,
+        tokenizer=tokenizer,
+        image_size=image_size,
+        bin_span=bin_span,
+        missing_image=missing_image,
+        revision=revision,
+    )
+    is_ofa = isinstance(family_of(model, revision), OfaFamily)
+    if not is_ofa:
+        _check_is_plain_export(choice, layout)
+    with exporting(output, model, tokenizer, overwrite=overwrite) as folder:
+        if is_ofa:
+            from mi_fast.models.ofa.checkpoints.sources import read_chosen, write_model
+
+            write_model(read_chosen(choice), folder, hugging_face=layout == "huggingface")
+        else:
+            from mi_fast.models.transformers.training.export import write_export
+
+            write_export(model, revision, folder)
+
+
+def _check_is_plain_export(choice: ModelChoice, layout: str) -> None:
+    from mi_fast.models.transformers.family import TransformersFamily
+
+    family = family_of(choice.name, choice.revision)
+    if not isinstance(family, TransformersFamily):
+        raise UserError(f"{choice.name} is {family.kind}, which has no weights to export")
+    if layout != "huggingface" or choice != ModelChoice(choice.name, revision=choice.revision):
+        raise UserError(f"{choice.name} is {family.kind}, whose export takes only --revision and --overwrite")
+    require_extra("transformers", choice.name)
 
 
 @app.command()
@@ -41,8 +76,6 @@ def doctor(
     from mi_fast.runtime.devices import local_device
 
     device = local_device()
-    if device.type == "cpu":
-        os.environ["TRITON_INTERPRET"] = "1"  # Triton reads it when it is imported.
 
     from mi_fast.doctor import checks
 

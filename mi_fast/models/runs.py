@@ -10,15 +10,17 @@ import msgspec
 from mi_fast.runtime.console import say
 from mi_fast.runtime.errors import UserError
 from mi_fast.runtime.files import read_json
+from mi_fast.runtime.hub import CONFIG_FILE
 from mi_fast.schema.scores import DataDescription, StoredScores
 
 BEST_SUFFIX = ":best"
 MODEL_FOLDER = "model"
 CHECKPOINTS_FOLDER = "checkpoints"
 VALIDATION_FOLDER = "valid"
+OWN_SETTINGS_FILE = "settings.json"  # In a model folder that mi_fast wrote.
 STEP_PATTERN = "step-" + "[0-9]" * 8
 
-_SETTINGS_FILES = ("settings.json", "config.json")  # A folder with one of these is a model itself.
+_SETTINGS_FILES = (OWN_SETTINGS_FILE, CONFIG_FILE)  # A folder with one of these is a model itself.
 
 
 class Validated(NamedTuple):

@@ -116,7 +116,10 @@ def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]], title:
 
 
 def progress(label: str, total: int, done: int = 0) -> AbstractContextManager[Callable[..., None]]:
-    """Yields `advance(count=1, note=None)`: a bar on a terminal, a plain line now and then in a log."""
+    """Yields `advance(count=1, note=None, is_news=False)`: a bar on a terminal, and plain lines in a log.
+
+    A log gets a line now and then, and at once for news.
+    """
     if _notices_go_to_stderr() and sys.stderr.isatty() and _is_first_rank():
         return _progress_bar(label, total, done)
     return _progress_lines(label, total, done)
@@ -139,7 +142,7 @@ def _progress_bar(label: str, total: int, done: int) -> Iterator[Callable[..., N
     with bar:
         task = bar.add_task(printable(label), total=total, completed=done, note="")
 
-        def advance(count: int = 1, note: str | None = None) -> None:
+        def advance(count: int = 1, note: str | None = None, *, is_news: bool = False) -> None:
             if note:
                 bar.update(task, note=note)
             bar.update(task, advance=count)
@@ -152,11 +155,11 @@ def _progress_lines(label: str, total: int, done: int) -> Iterator[Callable[...,
     shown_at = time.monotonic()
     last_note = ""
 
-    def advance(count: int = 1, note: str | None = None) -> None:
+    def advance(count: int = 1, note: str | None = None, *, is_news: bool = False) -> None:
         nonlocal done, shown_at, last_note
         done += count
         last_note = note or last_note
-        if time.monotonic() - shown_at >= SECONDS_BETWEEN_LOG_LINES:
+        if is_news or time.monotonic() - shown_at >= SECONDS_BETWEEN_LOG_LINES:
             shown_at = time.monotonic()
             say(f"{label}: {done:,}/{total:,} {last_note}".rstrip())
 

@@ -22,10 +22,23 @@ _TENSORS_NAMED = 3  # In a message.
 
 
 class _Unused:
-    """Stands in for a class that a checkpoint names and nothing here needs."""
+    """Stands in for what a checkpoint names and nothing here needs, so that none of its code runs."""
+
+    def __init__(self, *arguments: object) -> None:
+        pass
+
+    def __setstate__(self, state: object) -> None:
+        pass
 
 
-_ALLOWED: list[Any] = [argparse.Namespace, (_Unused, "pytorch_lightning.callbacks.model_checkpoint.ModelCheckpoint")]
+_UNUSED_NAMES = (
+    "pytorch_lightning.callbacks.model_checkpoint.ModelCheckpoint",
+    # fairseq's meters may hold NumPy's numbers and arrays. NumPy 2 renamed the module.
+    *(f"numpy.{core}.multiarray.{name}" for core in ("core", "_core") for name in ("scalar", "_reconstruct")),
+    "numpy.dtype",
+    "numpy.ndarray",
+)
+_ALLOWED: list[Any] = [argparse.Namespace, *((_Unused, name) for name in _UNUSED_NAMES)]
 
 
 def read_tensors(path: Path) -> dict[str, Any]:

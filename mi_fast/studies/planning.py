@@ -1,7 +1,7 @@
 """From a study's arms to the jobs that they need."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
@@ -25,7 +25,7 @@ from mi_fast.studies.adoption import Adoptions
 from mi_fast.studies.corpus import Corpus, Keys, without
 from mi_fast.studies.designs import Arm
 from mi_fast.studies.jobs import Job, digest
-from mi_fast.training.config import FREE_ON_RESUME, TrainConfig, find_config
+from mi_fast.training.config import FREE_ON_RESUME, TrainConfig, find_config, is_released_ofa
 from mi_fast.training.deepspeed_config import DEFAULT_FILE
 from mi_fast.training.family_keys import for_family
 from mi_fast.training.identity import plan_keeping_precision
@@ -38,6 +38,7 @@ PRETRAINING_TASKS = (
 )  # fmt: skip
 _TUNING_ONLY = ("exclude_tasks", "groups", "clusters", "weights", "lora_rank", "lora_alpha", "freeze_resnet")
 _SOURCE_FLAGS = ("tokenizer", "vqgan")  # They name files, whose content counts and not their place.
+_AS_FIRST_RELEASED = {"image_size": 384, "missing_image": "black"}  # How it ran any of the released weights.
 _LAST_FILES = {"evaluate": SCORES_FILE, "attention": ATTENTION_FILE, "probe": PROBES_FILE}
 
 
@@ -59,6 +60,7 @@ class _Model(NamedTuple):
     family: Family
     jobs: tuple[Job, ...] = ()  # What makes it.
     commit: str | None = None  # Of a hub model. Every job gets it, in case the hub's branch moves during the study.
+    pinned: Mapping[str, object] = {}  # Keys that every job gets too. They are a part of `identity` already.
 
 
 class _Start(NamedTuple):
@@ -97,7 +99,8 @@ class Planner:
     The first release took other digests. Each job also gets its name of that time, so that its work is found too.
     """
 
-    def __init__(self, config: TrainConfig, effort: Effort) -> None:
+    def __init__(self, config: TrainConfig, effort: Effort, for_released: Keys | None = None) -> None:
+        self._for_released = for_released or {}  # What the recipe pins for the arms that start from released weights.
         self._config = config
         self._effort = effort
         self._output = config.output.resolve()
@@ -179,6 +182,12 @@ class Planner:
         commit = commit_of(name, self._config.revision)
         if commit:
             weights = self.adoptions.hub_model(name, commit)
+        pinned: Keys = {}
+        if is_released_ofa(name, self._config.revision):
+            pinned = self._for_released
+            unset = {key: pinned.get(key) for key in _AS_FIRST_RELEASED if key not in self._shared_keys}
+            if not unset.items() <= _AS_FIRST_RELEASED.items():  # Then stored work on these weights does not count.
+                weights = [weights, unset]
         identity = digest(weights, self._source_identity(self._config.tokenizer))
         old_identity = digest(weights, self._config.tokenizer)
         folder = self.adoptions.folder(
@@ -188,7 +197,7 @@ class Planner:
         family = self._family(name)
         if path := model_path(name):
             name = str(path.resolve())
-        return _Model(name=name, folder=folder, identity=identity, family=family, commit=commit)
+        return _Model(name=name, folder=folder, identity=identity, family=family, commit=commit, pinned=pinned)
 
     def _pretrained(self, name: str, seed: int, corpus: Corpus) -> _Model:
         """A stand-in for OFA's released weights. Its vocabulary also covers the tasks that it does not train on."""
@@ -238,7 +247,7 @@ class Planner:
             output=run.path,
             last_file=run.model / EXPORT_FILE,
             flags={"config": self._output / "recipes" / f"{run.path.name}.yaml", "ds_config": self._ds_config},
-            recipe=keys | {"precision": config.precision, "output": str(run.path)},
+            recipe={**start.pinned, **keys, "precision": config.precision, "output": str(run.path)},
             steps=data.steps,
         )
         return _Model(
@@ -285,5 +294,6 @@ class Planner:
             "kernels": config.kernels,
             "image-root": config.image_root,
             **decisive,
+            **{key.replace("_", "-"): value for key, value in model.pinned.items()},
         }
         return Job(command=command, output=output, last_file=output / _LAST_FILES[command], flags=flags)

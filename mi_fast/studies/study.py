@@ -24,7 +24,7 @@ from mi_fast.studies.agenda import ListedJob, Trial, make_agenda
 from mi_fast.studies.designs import Design
 from mi_fast.studies.planning import Effort, Planner
 from mi_fast.studies.summary import earlier_summary, write_summary
-from mi_fast.training.config import TrainConfig, read_config
+from mi_fast.training.config import TrainConfig, keys_for_released_weights, read_config
 
 DEFAULT_OUTPUT = Path("runs/studies")
 DEFAULT_RECIPE = "multiinstruct"
@@ -47,11 +47,14 @@ class Study:
     command: str = ""
 
 
+def _recipe(study: Study) -> str:
+    return DEMO_RECIPE if asks_for_demo(study.recipe, study.keys) else (study.recipe or DEFAULT_RECIPE)
+
+
 def _settings(study: Study) -> TrainConfig:
     """The keys that all runs share. Without `data`, they are for the demo's scenes."""
     is_demo = asks_for_demo(study.recipe, study.keys)
-    recipe = DEMO_RECIPE if is_demo else (study.recipe or DEFAULT_RECIPE)
-    config = read_config(recipe, {"output": DEFAULT_OUTPUT, **study.keys})
+    config = read_config(_recipe(study), {"output": DEFAULT_OUTPUT, **study.keys}, for_any_model=True)
     if config.data is None and not is_demo:
         raise UserError("data is not set; add data=PATH, or drop --config to run on the demo's scenes")
     if study.scenes and not is_demo:
@@ -133,7 +136,7 @@ def run_study(study: Study, launch: Launch, *, dry_run: bool = False, overwrite:
         config = _on_demo_scenes(config, study.scenes, overwrite=overwrite)
     output = config.output.resolve()
     study_folder = output / study.name
-    planner = Planner(config, study.effort)
+    planner = Planner(config, study.effort, keys_for_released_weights(_recipe(study), study.keys))
     earlier_summary(study_folder)  # Refuses now what would be refused after all the work.
 
     seeds = list(dict.fromkeys(study.seeds or [config.seed]))

@@ -2,15 +2,19 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import yaml
-from pydantic import ConfigDict, ValidationError
+from pydantic import ConfigDict, ValidationError, model_validator
 
 from mi_fast.data.row_settings import RowSettings
+from mi_fast.models.families import DEFAULT_MODEL, families, family_of
+from mi_fast.models.runs import OWN_SETTINGS_FILE, model_path
 from mi_fast.models.training_keys import SCRATCH_ONLY
 from mi_fast.runtime.errors import UserError, brief, suggestion
+from mi_fast.runtime.extras import require_extra
 from mi_fast.runtime.files import read_yaml
+from mi_fast.runtime.hub import is_hub_name
 from mi_fast.training.keys import DataKeys, ExecutionKeys, ModelKeys, OptimisationKeys, WatchingKeys
 
 CONFIGS = Path(__file__).parents[1] / "configs"
@@ -23,6 +27,14 @@ class TrainConfig(WatchingKeys, ExecutionKeys, OptimisationKeys, DataKeys, Model
     """All the keys. pydantic lists those of the last base first."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
+
+    @model_validator(mode="after")
+    def _check_needs(self) -> Self:
+        if self.patience and not self.eval_every:
+            raise UserError("patience counts validations, so it needs eval_every")
+        for tracker in self.log_to:
+            require_extra(tracker, f"log_to={tracker}")
+        return self
 
     @property
     def lora_scale(self) -> float:
@@ -46,7 +58,7 @@ class TrainConfig(WatchingKeys, ExecutionKeys, OptimisationKeys, DataKeys, Model
 FREE_ON_RESUME = frozenset({
     "output", "data", "text_data", "image_root", "instructions", "micro_batch", "activation_checkpointing",
     "cuda_graphs", "kernels", "decoder", "valid_data", "valid_rows_per_task", "eval_every", "log_every", "save_every",
-    "save_minutes", "keep_checkpoints", "allow_changes", "feature_cache_gb", "revision", "columns",
+    "save_minutes", "keep_checkpoints", "allow_changes", "feature_cache_gb", "revision", "columns", "log_to",
 })  # fmt: skip
 # What other trainers call some of our keys, for the hint after an unknown one.
 _KNOWN_ELSEWHERE = {
@@ -56,7 +68,13 @@ _KNOWN_ELSEWHERE = {
     "per_device_train_batch_size": "micro_batch",
     "gradient_checkpointing": "activation_checkpointing",
     "model_name_or_path": "model",
+    "report_to": "log_to",
+    "early_stopping": "patience",
+    "early_stopping_patience": "patience",
 }
+# A recipe may hold these keys under this heading. They then count only for a run from OFA's released weights.
+_RELEASED_SECTION = "for_released_weights"
+PICTURE_KEYS = ("image_size", "missing_image")
 _EITHER_OR = (("steps", "epochs"), ("text_steps", "text_epochs"), ("valid_data", "valid_fraction"))
 
 
@@ -123,6 +141,16 @@ def checked_config(values: Mapping[str, Any], places: Mapping[str, str]) -> Trai
         raise UserError(f"{places[key]}: {key} is {brief(values[key])}, and {cause}") from None
 
 
+def is_released_ofa(model: str, revision: str | None) -> bool:
+    """Whether it is in one of OFA's own layouts, and so was neither trained here nor is of another family."""
+    path = model_path(model)
+    if path is None and not is_hub_name(model):
+        return False
+    if path and (path / OWN_SETTINGS_FILE).exists():
+        return False
+    return model == DEFAULT_MODEL or family_of(model, revision) is families()[-1]
+
+
 def _read_recipe(recipe: str) -> tuple[dict[str, Any], dict[str, str]]:
     """Its values, and where each was written. Its name gives the default output."""
     path = find_config(recipe, ".yaml")
@@ -146,8 +174,20 @@ def _displaced_keys(values: Mapping[str, Any], places: Mapping[str, str], overri
     return displaced
 
 
-def read_config(recipe: str | None, overrides: Mapping[str, Any]) -> TrainConfig:
+def keys_for_released_weights(recipe: str, overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of that section which neither the rest of the recipe nor the overrides mention."""
+    values, places = _read_recipe(recipe)
+    section = values.get(_RELEASED_SECTION, {})
+    if not isinstance(section, dict) or not section.keys() <= set(PICTURE_KEYS):
+        raise UserError(f"{places[_RELEASED_SECTION]}: {_RELEASED_SECTION} may hold only {' and '.join(PICTURE_KEYS)}")
+    checked = checked_config(section, dict.fromkeys(section, places.get(_RELEASED_SECTION, recipe)))
+    return {key: getattr(checked, key) for key in section if key not in values and key not in overrides}
+
+
+def read_config(recipe: str | None, overrides: Mapping[str, Any], *, for_any_model: bool = False) -> TrainConfig:
+    """`for_any_model` leaves out the keys that the recipe has for released weights alone."""
     values, places = _read_recipe(recipe) if recipe else ({}, {})
+    values.pop(_RELEASED_SECTION, None)
     for key in _displaced_keys(values, places, overrides):
         values.pop(key, None)
     for key, value in overrides.items():
@@ -156,7 +196,11 @@ def read_config(recipe: str | None, overrides: Mapping[str, Any]) -> TrainConfig
         else:
             values[key] = _overriding(values.get(key), value)
             places[key] = "command line"
-    return checked_config(values, places)
+    config = checked_config(values, places)
+    pinned = keys_for_released_weights(recipe, overrides) if recipe and not for_any_model else {}
+    if pinned and is_released_ofa(config.model, config.revision):
+        return config.model_copy(update=pinned)
+    return config
 
 
 def config_to_yaml(config: TrainConfig, without: set[str]) -> str:

@@ -13,6 +13,7 @@ from mi_fast.runtime.choices import DecoderName, TrainingPrecision
 
 SHOWN_DEFAULT = "shown_default"
 _MODELS_OWN = "the model's"
+_LESS_FOR_CHAT = "0.1; 0 for a transformers model"
 
 
 def _listed(value: Any) -> Any:
@@ -95,7 +96,7 @@ class DataKeys(Section):
         None, "Settings of a transformers model's image processor: processor.do_image_splitting=false.", _MODELS_OWN
     )
     shuffle_options: bool = _key(True, "A new order of the options each time a row is used.")
-    max_prompt_tokens: Annotated[int, Field(ge=8, le=1024)] = _key(1024, "Longer prompts are cut.")
+    max_prompt_tokens: Annotated[int, Field(ge=8, le=1024)] = _key(1024, "OFA's longer prompts are cut.")
 
 
 class OptimisationKeys(Section):
@@ -108,22 +109,30 @@ class OptimisationKeys(Section):
     )
     text_epochs: PositiveFloat | None = _key(None, "The same, in place of text_steps.", "epochs")
     batch_size: PositiveInt = _key(64, "Rows a step, over all ranks. The loss is the mean over their target tokens.")
-    lr: Amount = _key(1e-5, "The peak learning rate.")
+    lr: Amount = _key(1e-5, "The peak learning rate.", "1e-05; 0.0002 for a transformers model with lora_rank")
     warmup: Fraction = _key(0.06, "The share of steps that warm up.")
     schedule: Literal["linear", "cosine", "constant"] = _key("linear", "After that: linear, cosine or constant.")
     betas: Annotated[tuple[Fraction, Fraction], BeforeValidator(_listed)] = _key((0.9, 0.999), "AdamW's.")
     eps: PositiveFloat = _key(1e-8, "AdamW's.")
     weight_decay: Amount = _key(0.01, "AdamW's. Vectors are not decayed.")
     clip_norm: Amount = _key(1.0, "The gradient's largest norm; 0 turns clipping off.")
-    dropout: Fraction = _key(0.1, "The share of activations that are dropped.")
-    label_smoothing: Fraction = _key(0.1, "The share of a target's probability that goes to other tokens.")
+    dropout: Fraction = _key(
+        0.1,
+        "The share of activations that are dropped. Of a transformers model, only the adapters' inputs.",
+        _LESS_FOR_CHAT,
+    )
+    label_smoothing: Fraction = _key(
+        0.1, "The share of a target's probability that goes to other tokens.", _LESS_FOR_CHAT
+    )
     batchnorm: BatchNormMode = _key(
         "frozen",
         "The ResNet's statistics; from scratch they are calibrated first. live rules out CUDA graphs and shared "
         "images, and makes results depend on micro_batch and ranks.",
     )
     freeze_resnet: bool = _key(False, "Leave OFA's ResNet as it is.")
-    freeze_vision: bool | None = _key(None, "Leave a transformers model's vision tower as it is.")
+    freeze_vision: bool | None = _key(
+        None, "Leave a transformers model's vision tower and projector as they are, and run them once a photo.", "true"
+    )
     lora_rank: Count = _key(0, "Above 0, freeze the model and train adapters of this rank. model/ has them merged in.")
     lora_alpha: PositiveFloat | None = _key(None, "Adapters are scaled by this over their rank.", "twice the rank")
     precision: TrainingPrecision = _key(
@@ -142,7 +151,9 @@ class ExecutionKeys(Section):
         "32 on a GPU, 8 on a CPU",
     )
     activation_checkpointing: bool = _key(False, "Compute each layer twice to save memory. It rules out CUDA graphs.")
-    feature_cache_gb: Amount | None = _key(None, "Memory for a frozen vision tower's features of pictures.")
+    feature_cache_gb: Amount | None = _key(
+        None, "Disk space in the run's folder for a frozen vision tower's features, while it lasts; 0 keeps none.", "50"
+    )
     cuda_graphs: bool = _key(True, "Replay passes on a GPU, under ZeRO 0 to 2, if a replay passes its check.")
     kernels: Mode = _key("auto", "On a GPU, the fastest that passes its check; or triton, reference.")
     decoder: DecoderName = _key(
@@ -159,7 +170,15 @@ class WatchingKeys(Section):
     eval_every: PositiveInt | None = _key(
         None, "Steps between validations, each of which also saves a checkpoint.", "at the end only"
     )
-    log_every: PositiveInt = _key(10, "Steps between lines of metrics.")
+    patience: PositiveInt | None = _key(
+        None, "Stop early after so many validations in a row that do not beat the best. Needs eval_every.", "never"
+    )
+    log_to: Trackers = _key(
+        [],
+        "Also send the keys and metrics to wandb, mlflow or both, each with its extra. Their own variables, such as "
+        "WANDB_MODE and MLFLOW_TRACKING_URI, say where.",
+    )
+    log_every: PositiveInt = _key(10, "Steps between lines of metrics, and of the loss in a log.")
     save_every: PositiveInt | None = _key(None, "Steps between checkpoints, in place of save_minutes.")
     save_minutes: PositiveFloat = _key(15, "Minutes between checkpoints.")
     keep_checkpoints: PositiveInt = _key(2, "The newest ones. The best on validation is kept too, as RUN:best.")

@@ -1,12 +1,14 @@
-"""Where a run's metrics go. A new logger is a file with a `LogSink` in it, and a line in `SINKS`."""
+"""Where a run's metrics go. A new logger is a file with a `LogSink` in it, and a line in `SINKS` or `TRACKERS`."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Protocol
 
 from mi_fast.runtime.console import say
 from mi_fast.training.events import EventsFile
 from mi_fast.training.metrics_log import MetricsFile
+from mi_fast.training.trackers.ml_flow import MLflow
+from mi_fast.training.trackers.weights_and_biases import WeightsAndBiases
 
 Metrics = Mapping[str, float | None]  # None where a step has no value, such as the gradient's norm of a skipped one.
 
@@ -31,14 +33,24 @@ SINKS: list[Callable[[Path, int], LogSink]] = [
     MetricsFile,
     EventsFile,
 ]
+TRACKERS: dict[str, Callable[[Path, int], LogSink]] = {  # By their names in `log_to`.
+    WeightsAndBiases.name: WeightsAndBiases,
+    MLflow.name: MLflow,
+}
 
 
 class MetricsLog:
     """Hands metrics to every sink. One that cannot write, as on a full disk, stops neither the run nor the others."""
 
-    def __init__(self, run: Path, step: int) -> None:
-        self._sinks = [open_sink(run, step) for open_sink in SINKS]
+    def __init__(self, run: Path, step: int, trackers: Iterable[str] = ()) -> None:
+        self._sinks: list[LogSink] = []
         self._failed: set[Path | str] = set()  # Each is named only once.
+        try:
+            for open_sink in (*SINKS, *(TRACKERS[name] for name in dict.fromkeys(trackers))):
+                self._sinks.append(open_sink(run, step))
+        except BaseException:
+            self.close()
+            raise
 
     def add(self, step: int, metrics: Metrics) -> None:
         for sink in self._sinks:

@@ -14,13 +14,14 @@ from mi_fast.evaluation.files import SCORES_FILE
 from mi_fast.models.decoding import Decoding
 from mi_fast.models.trainee import StepData
 from mi_fast.runtime import console
-from mi_fast.runtime.errors import UserError
+from mi_fast.runtime.errors import UserError, counted
 from mi_fast.runtime.files import atomic, write_json
 from mi_fast.runtime.prefetch import prefetched
 from mi_fast.runtime.repeats import Repeats
 from mi_fast.runtime.signals import deferred_signals, status_after_signal
 from mi_fast.training.checkpoints import Progress
 from mi_fast.training.curriculum import Curriculum
+from mi_fast.training.early_stopping import is_out_of_patience
 from mi_fast.training.engine import Engine, OptimizerState
 from mi_fast.training.log_sinks import MetricsLog
 from mi_fast.training.monitor import Monitor, StepFacts
@@ -55,7 +56,8 @@ class Trainer:
         self.trainee = engine.trainee
         self.ranks = engine.ranks
 
-        self.log = MetricsLog(run.path, progress.step) if self.ranks.rank == 0 else None
+        self.log: MetricsLog | None = None
+        self.ranks.first(self._open_log)  # All ranks hear of a tracker that does not start.
         self.monitor = Monitor(progress, self.log, scales_loss=self.config.precision == "fp16")
         self.skips = Repeats()
         self._saved_step = progress.step
@@ -65,6 +67,9 @@ class Trainer:
             stage.first_step: make_schedule(self.config, engine.plan, engine.optimizer, stage.steps)
             for stage in curriculum.stages
         }
+
+    def _open_log(self) -> None:
+        self.log = MetricsLog(self.run.path, self.progress.step, self.config.log_to)
 
     def _is_due(self, every: int | None, step: int) -> bool:
         if step == self.curriculum.steps:
@@ -82,7 +87,7 @@ class Trainer:
         return self.trainee.step_data(stage.mixture, stage.positions(step))
 
     def train(self) -> None:
-        """Runs to the last step, then exports the model."""
+        """Runs to the last step, or until it is out of patience, then exports the model."""
         try:
             self._run_to_the_end()
         finally:
@@ -95,17 +100,28 @@ class Trainer:
         steps = prefetched(self._load, range(self.progress.step, total), self.ranks.device)
         with closing(steps), console.progress("Training", total, self.progress.step) as advance:
             self._validate_if_due()
-            while self.progress.step < total:
+            while self.progress.step < total and not self._stops_early():
                 self._run_to_next_validation(steps, advance)
                 self._validate_if_due()
+
+    def _stops_early(self) -> bool:
+        patience = self.config.patience
+        if patience is None or not self.ranks.first(lambda: is_out_of_patience(self.run.path, patience)):
+            return False
+        console.say(
+            f"Stopping early at step {self.progress.step:,} of {self.curriculum.steps:,}: "
+            f"no better score in {counted(patience, 'validation')}."
+        )
+        return True
 
     def _run_to_next_validation(self, steps: Iterator[StepData], advance: Callable[..., None]) -> None:
         """Here a signal waits for a save. This ends with one, so a signal may end the validation after it at once."""
         with deferred_signals() as signals:
             self.monitor.restart_clock()
             while True:
+                notes_before = self.monitor.notes
                 self._step_or_stop(steps, signals)
-                advance(note=self.monitor.note)
+                advance(note=self.monitor.note, is_news=self.monitor.notes > notes_before)
                 if self._is_due(self.config.eval_every, self.progress.step):
                     break
                 if self._is_due(self.config.save_every, self.progress.step):
@@ -262,6 +278,7 @@ class Trainer:
             self.run.set_model_aside()
             with atomic(self.run.model) as partial:
                 self.trainee.write(weights, partial, is_final=True)
-                write_json(partial / EXPORT_FILE, {"step": self.progress.step})
+                early = {"stopped_early": True} if self.progress.step < self.curriculum.steps else {}
+                write_json(partial / EXPORT_FILE, {"step": self.progress.step, **early})
 
         self.ranks.first(write)

@@ -59,6 +59,7 @@ class Monitor:
         self._window = _Window()
         self.bad_steps_in_a_row = 0
         self.note = ""  # The latest loss and speed, for the progress bar.
+        self.notes = 0  # How many there have been.
 
     def add(self, facts: StepFacts, outcome: Tensor) -> None:
         """On a GPU it reads the step before this one, so that the device always has a step queued."""
@@ -120,6 +121,7 @@ class Monitor:
         samples_per_s = window.samples / seconds
         loss = window.loss_sum / window.tokens if window.tokens else None
         self.note = f"loss {math.nan if loss is None else loss:.3f}, {samples_per_s:,.1f} samples/s"
+        self.notes += 1
         if self._log is None:
             return
         metrics = {

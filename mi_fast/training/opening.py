@@ -16,6 +16,7 @@ from mi_fast.training.checkpoints import Progress, read_optimizer, read_progress
 from mi_fast.training.config import TrainConfig
 from mi_fast.training.curriculum import Curriculum
 from mi_fast.training.deepspeed_config import DeepSpeedPlan
+from mi_fast.training.early_stopping import is_out_of_patience
 from mi_fast.training.fast_paths import FastPaths
 from mi_fast.training.loop import Trainer
 from mi_fast.training.metrics_log import last_logged
@@ -67,9 +68,23 @@ class Opening:
 
         self._progress = read_progress(self._checkpoint) if self._checkpoint else Progress()
         steps = self._curriculum.steps
-        self._is_finished = not afresh and ranks.first(run.exported_step) == steps
-        done = steps if self._is_finished else self._progress.step
-        _check_steps_are_left(run, done, steps, self._changes)
+        has_done_all = not afresh and ranks.first(run.exported_step) == steps
+        _check_steps_are_left(run, steps if has_done_all else self._progress.step, steps, self._changes)
+        self._has_stopped_early = not afresh and not has_done_all and ranks.first(self._stays_stopped)
+        self._is_finished = has_done_all or self._has_stopped_early
+
+    def _stays_stopped(self) -> bool:
+        """A run that has stopped early goes on only with more patience."""
+        run = self._run
+        if not run.has_stopped_early():
+            return False
+        if self._changes and is_out_of_patience(run.path, self._config.patience):
+            raise Differs(
+                f"{run.path}: has stopped early, so nothing would be trained with the change in "
+                f"{', '.join(self._changes.values())}; raise patience to go on from it, choose another output, "
+                "or add --overwrite to train it again from the start"
+            )
+        return not self._changes
 
     def _compare(self) -> dict[str, str]:
         """The changes that the run goes on with, in words by key. Refuses any others."""
@@ -106,7 +121,8 @@ class Opening:
             say(f"{run.path} was begun without a fingerprint of its pictures, so they are taken to be the same.")
         if self._is_finished:
             self._record_rows_of_first_release()
-            say(f"{run.path} has finished its {curriculum.steps:,} steps already.")
+            ending = "stopped early" if self._has_stopped_early else f"finished its {curriculum.steps:,} steps"
+            say(f"{run.path} has {ending} already.")
             return None
         if self._changes:
             say(f"Going on with changes in {', '.join(self._changes.values())}.")

@@ -8,8 +8,10 @@ from typing import Any
 from mi_fast.evaluation.files import PREDICTIONS_FILE, PROGRESS_FOLDER, SCORES_FILE
 from mi_fast.models.families import is_model_file_name
 from mi_fast.models.runs import (
+    BEST_SUFFIX,
     CHECKPOINTS_FOLDER,
     MODEL_FOLDER,
+    OWN_SETTINGS_FILE,
     STEP_PATTERN,
     VALIDATION_FOLDER,
     best_checkpoint,
@@ -23,10 +25,11 @@ from mi_fast.runtime.locks import LOCK_FILE
 from mi_fast.runtime.outputs import Differs, Guard, check_all_ours, remove_ours
 from mi_fast.training import identity
 from mi_fast.training.checkpoints import Checkpoints, is_checkpoint_file
-from mi_fast.training.config import CONFIG_FILE, RUN_FILE, TrainConfig, config_to_yaml
+from mi_fast.training.config import CONFIG_FILE, PICTURE_KEYS, RUN_FILE, TrainConfig, config_to_yaml
 from mi_fast.training.deepspeed_config import DeepSpeedPlan
 from mi_fast.training.events import EVENTS_FOLDER, EVENTS_PREFIX
 from mi_fast.training.metrics_log import METRICS_FILE
+from mi_fast.training.trackers.tracker import TRACKERS_FILE
 
 FORMAT_VERSION = 1
 DEEPSPEED_FILE = "ds_config.json"
@@ -81,6 +84,8 @@ class RunFolder:
         """How `now`, in the form of run.json, differs from the run. Refuses changes that it cannot go on with."""
         stored = self.stored()
         found = identity.changes(stored, now) if stored else {}
+        for key in self._kept_by_model(stored, now):
+            found.pop(key, None)
         can_go_on = _SHAPE_KEYS.isdisjoint(found) and bool(self.checkpoints.all())
         if found and not (allowed and can_go_on):
             way_on = "add allow_changes=true to go on from its checkpoint, " if can_go_on else ""
@@ -89,6 +94,16 @@ class RunFolder:
                 f"choose another output, {way_on}or add --overwrite to replace it"
             )
         return found
+
+    def _kept_by_model(self, stored: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
+        """The keys that only one of the two states, at the value that the run's model has anyway.
+
+        Recipes have come to state what used to be left to the model, and runs from before that must still resume.
+        """
+        newest = self.checkpoints.all()[-1:] or [self.model]
+        own = read_json_object(newest[0] / OWN_SETTINGS_FILE)
+        before = stored.get("settings", {})
+        return [key for key in PICTURE_KEYS if {before.get(key), now["settings"][key]} == {None, own.get(key)}]
 
     def record(self, now: Mapping[str, Any], config: TrainConfig, plan: DeepSpeedPlan) -> None:
         # The start of a resumed run may be gone, and its fingerprint still tells it from others.
@@ -114,6 +129,7 @@ class RunFolder:
         for folder, is_ours in folders.items():
             remove_ours(folder, is_ours)
         remove(self.path / METRICS_FILE)
+        remove(self.path / TRACKERS_FILE)
 
     def set_model_aside(self) -> None:
         """Keeps an earlier model under its step's name, where it cannot pass for the result of the present run."""
@@ -139,6 +155,13 @@ class RunFolder:
 
     def exported_step(self) -> int | None:
         return read_json_object(self.model / EXPORT_FILE).get("step")
+
+    def has_stopped_early(self) -> bool:
+        return bool(read_json_object(self.model / EXPORT_FILE).get("stopped_early"))
+
+    def say_best(self) -> None:
+        if best := best_checkpoint(self.path):
+            say(f"The best on validation is {self.path}{BEST_SUFFIX}: step {best.step:,}, with {best.score:.2f}.")
 
     def best_step(self) -> int | None:
         best = best_checkpoint(self.path)

@@ -47,7 +47,7 @@ def test_a_hugging_face_folder_its_file_and_its_hub_name(hugging_face, hub):
     for name in (hugging_face, hugging_face / "pytorch_model.bin", "OFA-Sys/ofa-tiny"):
         bundle = read_model(str(name))
         assert largest_difference(bundle.weights, golden_weights()) == 0
-        assert (bundle.settings.image_size, bundle.settings.bin_span, bundle.vocabulary.size) == (384, 512, 59457)
+        assert (bundle.settings.image_size, bundle.settings.bin_span, bundle.vocabulary.size) == (256, 512, 59457)
     with pytest.raises(UserError, match=r"OFA-Sys/other: no such folder, .* the hub has no such model"):
         read_model("OFA-Sys/other")
 
@@ -88,10 +88,8 @@ def test_a_wrong_tensor_is_refused_by_name(change, message, hugging_face, tmp_pa
 
 
 def test_other_maths_is_refused(hugging_face, tmp_path):
-    (tmp_path / "config.json").write_text(
-        json.dumps(OFA_TINY["huggingface_config"] | {"entangle_position_embedding": True})
-    )
-    with pytest.raises(UserError, match=r"config\.json: entangle_position_embedding is True"):
+    (tmp_path / "config.json").write_text(json.dumps(OFA_TINY["huggingface_config"] | {"scale_embedding": True}))
+    with pytest.raises(UserError, match=r"config\.json: scale_embedding is True"):
         read_model(str(tmp_path))
 
 

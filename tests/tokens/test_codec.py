@@ -104,6 +104,20 @@ def test_cutting_always_fits_and_keeps_prefixes(texts, limit):
     assert bool(cuts) == (kept[:2] != [text.replace("\0", "") for text in texts])
 
 
+@pytest.mark.parametrize(
+    ("template", "text", "wanted"),
+    [("what <A>", "", " what "), (" what", "", " what"), ("<A>?", " why", " why?"), ("  what", "", "  what")],
+)
+def test_a_prompt_starts_with_a_space_that_is_never_doubled(template, text, wanted):
+    assert spelt(prompt(template, a=text)[0]) == f"<s>{wanted}</s>"
+
+
+def test_an_answers_lone_leading_space_is_not_doubled_and_an_indent_comes_back_whole():
+    codec = Codec(VOCABULARY, GRID)
+    assert codec.answer(parse_value(" red"), SIZE) == codec.answer(parse_value("red"), SIZE)
+    assert codec.decode(codec.answer(parse_value("    red"), SIZE), SIZE).to_json() == "    red"
+
+
 def test_a_long_target_is_cut_without_its_end():
     codec = Codec(VOCABULARY, GRID)
     ids = codec.target(parse_value("red " * 2000), SIZE)

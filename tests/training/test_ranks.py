@@ -49,6 +49,9 @@ def runs(tmp_path_factory):
     for stage in ("zero2", "zero3"):
         keep_only_step_2(root / "ragged", root / f"grown-{stage}")
         jobs.append(cases["ragged"] | {"output": str(root / f"grown-{stage}"), "ds_config": stage})
+    # Nothing is learnt, so the second validation is no better than the first.
+    impatient = {"lr": 0, "eval_every": 1, "patience": 1, "valid_data": cases["lopsided"]["data"]}
+    jobs.append(cases["ragged"] | impatient | {"output": str(root / "impatient")})
     (root / "jobs.json").write_text(json.dumps(jobs))
     command = deepspeed_command(2, "--module", "tests.training.rank_jobs", root / "jobs.json")
     done = subprocess.run(command, env=environment(), capture_output=True, text=True, timeout=600)
@@ -102,3 +105,9 @@ def test_validation_on_two_ranks_counts_each_row_once(runs):
     )
     assert len(one) == 13 * 2
     assert [(line["id"], line["instruction"]) for line in one] == [(line["id"], line["instruction"]) for line in two]
+
+
+def test_all_ranks_stop_early_together(runs):
+    root, _, log = runs
+    assert log.count("Stopping early at step 2 of 4") == 1
+    assert json.loads((root / "impatient/model/training.json").read_text()) == {"step": 2, "stopped_early": True}

@@ -6,20 +6,15 @@ import torch
 
 from mi_fast.models.families import Compute, ModelChoice, StoredModel
 from mi_fast.models.ofa.checkpoints.identity import source_fingerprint
-from mi_fast.models.ofa.checkpoints.sources import read_model
+from mi_fast.models.ofa.checkpoints.sources import read_chosen
 from mi_fast.models.ofa.decoding.predictor import Predictor
 
 
 class StoredOFA(StoredModel):
     def __init__(self, choice: ModelChoice) -> None:
         self._choice = choice
-        self._bundle = read_model(choice.name, choice.tokenizer, choice.revision).overridden(
-            choice.vqgan,
-            image_size=choice.image_size,
-            bin_span=choice.bin_span,
-            code_image_size=choice.code_image_size,
-            missing_image=choice.missing_image,
-        )
+        self._bundle = read_chosen(choice)
+        self._bundle.say_settings(choice.name)
 
     def identity(self) -> dict[str, Any]:
         """`tokenizer` and `vqgan` are None unless the user has put them in place of the model's own."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import InitVar, dataclass
+from dataclasses import InitVar, dataclass, field
 
 import torch
 from torch import Tensor
@@ -15,8 +15,9 @@ from mi_fast.data.usable import NO_PICTURE
 from mi_fast.data.wording_draw import drawn_wording
 from mi_fast.models.ofa.batches.batch import Batch, to_device
 from mi_fast.models.ofa.batches.cutting import Cutter, MicroBatch
-from mi_fast.models.ofa.batches.packing import NO_PATCHES, Example, Shape, pack_prompts, pack_targets
-from mi_fast.models.ofa.tokens.codec import Codec
+from mi_fast.models.ofa.batches.packing import NO_LABEL, NO_PATCHES, Example, Shape, pack_prompts, pack_targets
+from mi_fast.models.ofa.network.architecture import Variant
+from mi_fast.models.ofa.tokens.codec import MAX_TEXT_TOKENS, Codec
 from mi_fast.models.ofa.tokens.vocabulary import BOS, EOS
 from mi_fast.models.trainee import StepData
 from mi_fast.runtime.devices import explaining_memory
@@ -27,7 +28,6 @@ from mi_fast.schema.images import ImageSource
 from mi_fast.schema.rows import Row
 
 _BYTES_PER_TOKEN = 4
-_NO_LABEL = -1
 _ANY_SIZE = 1 << 20, 1 << 20  # A box is four tokens on a picture of any size, and this one holds every box.
 _MEMORY_ADVICE = "a step's pictures do not fit beside the model; lower micro_batch or batch_size, or set decoder=pillow"
 
@@ -70,6 +70,7 @@ class Loader:
     templates_per_task: int | None = None
     shuffle_options: bool = True
     omit_missing_images: bool = False
+    variant: Variant = field(default_factory=Variant)
 
     def __post_init__(self, micro_batch: int) -> None:
         self.cutter = Cutter(patches=self.grid**2, most_rows=micro_batch)
@@ -81,11 +82,18 @@ class Loader:
         assert row.target is not None
         prompt = self.codec.prompt(template, row.fields, options, size)
         is_omitted = self.omit_missing_images and not row.image
+        target_is_image = row.target.kind == "image"
+        target = self.codec.target(row.target, size)
+        primer = [] if target_is_image else self.variant.primer(prompt)[1:]  # Packing puts `<s>` first.
+        if primer:
+            self.codec.cuts["targets"] += len(primer) + len(target) > MAX_TEXT_TOKENS
+            target = (primer + target)[:MAX_TEXT_TOKENS]
         return Example(
             prompt=prompt,
             image=NO_PATCHES if is_omitted else image,
-            target=self.codec.target(row.target, size),
-            target_is_image=row.target.kind == "image",
+            target=target,
+            target_is_image=target_is_image,
+            unlabelled=len(primer),
         )
 
     def preview(self, mixture: Mixture, positions: range) -> list[Example]:
@@ -148,7 +156,7 @@ class Loader:
 
         return StepData(
             batches=[self.pack(part, images.pixels) for part in parts],
-            tokens=sum(len(example.target) for example in examples),
+            tokens=sum(len(example.target) - example.unlabelled for example in examples),
             places=places,
             skipped=skipped,
             cuts=self.codec.cuts.total() - cuts_before,
@@ -188,5 +196,5 @@ class Loader:
         side = self.decoder.side
         black = torch.zeros(len(part.examples), side, side, 3, dtype=torch.uint8, device=self.decoder.device)
         batch = self.pack(part, black)
-        batch.targets.labels.fill_(_NO_LABEL)
+        batch.targets.labels.fill_(NO_LABEL)
         return batch

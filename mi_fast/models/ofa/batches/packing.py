@@ -12,6 +12,7 @@ from mi_fast.models.ofa.tokens.vocabulary import BOS, PAD
 Ids = Sequence[int]
 
 NO_PATCHES = -1  # In place of an image's index, for a sequence without a picture.
+NO_LABEL = -1
 
 
 class Example(NamedTuple):
@@ -19,6 +20,7 @@ class Example(NamedTuple):
     image: int  # Its index among the batch's images, or NO_PATCHES.
     target: Ids = ()
     target_is_image: bool = False
+    unlabelled: int = 0  # So many of the target's first tokens only prime the decoder.
 
 
 class Shape(NamedTuple):
@@ -82,6 +84,9 @@ def pack_targets(examples: Sequence[Example], shape: Shape) -> Targets:
     targets = [example.target for example in examples]
     packed = _native.pack_targets(targets, shape.samples, shape.targets, BOS, PAD)
     ids, labels, positions, starts = map(torch.from_numpy, packed)
+    for example, start in zip(examples, packed[-1]):
+        if example.unlabelled:
+            labels[start : start + example.unlabelled] = NO_LABEL
     is_image = None
     if shape.has_image_targets:
         padding = [False] * (shape.samples - len(examples))

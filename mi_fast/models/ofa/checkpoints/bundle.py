@@ -1,21 +1,25 @@
 """Everything that makes a model usable: weights, settings, vocabulary and templates."""
 
 import zlib
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from torch import Tensor
 
 from mi_fast.data.instructions import SavedTasks
 from mi_fast.kernels.position_bias import MAX_GRID
 from mi_fast.models.ofa.checkpoints.layouts import from_fairseq, to_fairseq
-from mi_fast.models.ofa.network.architecture import CODE_PX, PATCH_PX, Settings
+from mi_fast.models.ofa.network.architecture import CODE_PX, PATCH_PX, Settings, Variant
 from mi_fast.models.ofa.network.ofa import OFA
 from mi_fast.models.ofa.tokens.boxes import BinGrid
+from mi_fast.models.ofa.tokens.codec import MAX_TEXT_TOKENS, Codec
 from mi_fast.models.ofa.tokens.vocabulary import Vocabulary
 from mi_fast.models.ofa.tokens.vqgan import VQGAN
+from mi_fast.runtime.console import say
 from mi_fast.runtime.errors import UserError
 from mi_fast.runtime.tensor_files import shapes_only
 
@@ -39,6 +43,7 @@ class Bundle:
     vocabulary: Vocabulary
     instructions: SavedTasks = field(default_factory=dict)
     vqgan: VQGAN | None = None
+    is_released: bool = False  # Whether it comes from one of OFA's own layouts, whose users cannot see its settings.
 
     def __post_init__(self) -> None:
         settings = self.settings
@@ -51,20 +56,35 @@ class Bundle:
             )
         if self.vqgan and self.vqgan.codes != settings.codes:
             raise UserError(f"the VQ-GAN has {self.vqgan.codes:,} codes, and the model's vocabulary {settings.codes:,}")
-        _ = self.bin_grid  # Making it checks the settings of the bins.
+        first_size = settings.variant.interpolated_from
+        if first_size is not None and first_size < PATCH_PX:
+            raise UserError(f"positions cannot be interpolated from {first_size} px, which is less than a patch")
 
     @property
     def bin_grid(self) -> BinGrid:
         return BinGrid(self.settings.image_size, self.settings.bin_span, self.settings.bins)
 
+    def codec(self, image_codes: Callable[[str], np.ndarray] | None, max_prompt_tokens: int = MAX_TEXT_TOKENS) -> Codec:
+        doubles = self.settings.doubles_leading_space
+        return Codec(self.vocabulary, self.bin_grid, image_codes, max_prompt_tokens, doubles_leading_space=doubles)
+
     def overridden(self, vqgan: str | PathLike[str] | None = None, **settings: Any) -> "Bundle":
         """Values of None leave a setting as it is."""
         given = {name: value for name, value in settings.items() if value is not None}
         coder = VQGAN.read(Path(vqgan)) if vqgan else self.vqgan
-        return replace(self, settings=replace(self.settings, **given), vqgan=coder)
+        bundle = replace(self, settings=replace(self.settings, **given), vqgan=coder)
+        if bundle.bin_grid != self.bin_grid:  # Weights that come with too large a size still serve for text.
+            bundle.bin_grid.check_covers_picture()
+        return bundle
+
+    def say_settings(self, name: str) -> None:
+        if self.is_released:
+            say(f"{name} runs with {self.settings.in_words()}.")
 
     def fingerprint(self) -> str:
-        checksum = 0
+        """Of the weights, and of the variant, under which the same weights are another model."""
+        variant = self.settings.variant
+        checksum = 0 if variant == Variant() else zlib.crc32(repr(variant).encode())
         for _, tensor in sorted(self.weights.items()):
             checksum = zlib.crc32(tensor.contiguous().numpy().data, checksum)
         return f"{checksum:08x}"

@@ -4,18 +4,17 @@ from dataclasses import asdict
 from pathlib import Path
 
 import yaml
-from pydantic import TypeAdapter, ValidationError
 
 from mi_fast.models.ofa.checkpoints.bundle import Bundle, weight_shapes
-from mi_fast.models.ofa.network.architecture import Settings
+from mi_fast.models.ofa.network.architecture import checked_settings
 from mi_fast.models.ofa.network.lora import merge_adapters
 from mi_fast.models.ofa.tokens.vocabulary import TOKENIZER_FILES, Vocabulary
 from mi_fast.models.ofa.tokens.vqgan import VQGAN
-from mi_fast.runtime.errors import UserError, located
+from mi_fast.runtime.errors import located
 from mi_fast.runtime.files import check_format, read_json, read_yaml, write_json
 from mi_fast.runtime.tensor_files import check_tensors, read_tensors, write_tensors
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # It brought `variant` and `doubles_leading_space`, which a reader of format 1 would ignore.
 SETTINGS_FILE = "settings.json"
 WEIGHTS_FILE = "model.safetensors"
 INSTRUCTIONS_FILE = "instructions.yaml"
@@ -46,12 +45,8 @@ def read_all_but_weights(folder: Path) -> tuple[Bundle, float]:
     stored = read_json(path)
     stored_version = stored.get("format_version") if isinstance(stored, dict) else None
     check_format(path, stored_version, FORMAT_VERSION)
-    try:
-        settings = TypeAdapter(Settings).validate_python(stored)
-    except ValidationError as error:
-        fault = error.errors()[0]
-        key = ".".join(map(str, fault["loc"]))
-        raise UserError(f"{path}: {key}: {fault['msg']}") from None
+    with located(path):
+        settings = checked_settings({"doubles_leading_space": stored_version == 1} | stored)
     vocabulary = Vocabulary.read(folder, settings.codes, settings.bins)
     vqgan = VQGAN.read(folder / _VQGAN_FILE) if (folder / _VQGAN_FILE).exists() else None
     instructions, _ = read_yaml(folder / INSTRUCTIONS_FILE)

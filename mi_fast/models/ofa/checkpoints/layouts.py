@@ -16,6 +16,7 @@ _TIED = ("decoder.embed_tokens.weight", "decoder.output_projection.weight")
 _DERIVED = re.compile(r".*\.(version|\w+_rp_bucket|image_position_idx|num_batches_tracked)")
 
 UPSTREAM_POSITIONS = 1024  # The longest text, and the most codes, that OFA's own code has buffers for.
+_PORT_PADDING = 768  # What the port adds to the positions of the codes, however many those are.
 
 # Patterns and their replacements, applied in this order.
 _MODULE_TO_FAIRSEQ = (
@@ -122,8 +123,7 @@ def _image_buckets() -> Tensor:
 
 
 def _code_positions(code_grid: int) -> Tensor:
-    """The position embedding's row for the start token and for each code, padded as upstream pads it."""
+    """The position embedding's row for the start token and for each code, padded as the port pads it."""
     rows = [0]
     rows += [1 + y * MAX_GRID + x for y in range(code_grid) for x in range(code_grid)]
-    unused = 1 + UPSTREAM_POSITIONS - len(rows)
-    return torch.tensor(rows + [UPSTREAM_POSITIONS] * unused)
+    return torch.tensor(rows + [UPSTREAM_POSITIONS] * _PORT_PADDING)

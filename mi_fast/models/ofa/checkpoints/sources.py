@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from mi_fast.models.families import ModelChoice
 from mi_fast.models.ofa.checkpoints import upstream
 from mi_fast.models.ofa.checkpoints.bundle import Bundle
 from mi_fast.models.ofa.checkpoints.folder import MODEL_FILES, SETTINGS_FILE, read_folder, write_folder
@@ -10,7 +11,6 @@ from mi_fast.models.ofa.tokens.vocabulary import TOKENIZER_FILES
 from mi_fast.models.runs import resolve_model
 from mi_fast.runtime import hub
 from mi_fast.runtime.errors import UserError
-from mi_fast.runtime.files import atomic
 
 DEFAULT_TOKENIZER = "facebook/bart-base"
 
@@ -45,9 +45,16 @@ def read_model(name: str, tokenizer: str | None = None, revision: str | None = N
     return read_folder(path)
 
 
-def export_model(bundle: Bundle, output: Path, *, hugging_face: bool) -> None:
-    if output.exists() and (output.is_file() or any(output.iterdir())):
-        raise UserError(f"{output}: already exists; name a new folder")
+def read_chosen(choice: ModelChoice) -> Bundle:
+    return read_model(choice.name, choice.tokenizer, choice.revision).overridden(
+        choice.vqgan,
+        image_size=choice.image_size,
+        bin_span=choice.bin_span,
+        code_image_size=choice.code_image_size,
+        missing_image=choice.missing_image,
+    )
+
+
+def write_model(bundle: Bundle, folder: Path, *, hugging_face: bool) -> None:
     write = upstream.write_hugging_face if hugging_face else write_folder
-    with atomic(output) as partial:
-        write(bundle, partial)
+    write(bundle, folder)

@@ -1,6 +1,5 @@
 """OFA's own checkpoints: a fairseq file, or a Hugging Face folder."""
 
-import argparse
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -17,8 +16,19 @@ from mi_fast.models.ofa.checkpoints.layouts import (
     to_hugging_face,
     without_derived,
 )
+from mi_fast.models.ofa.checkpoints.upstream_settings import (
+    FIXED_IN_BOTH_LAYOUTS,
+    FIXED_IN_THE_PORT,
+    STORED_SETTINGS,
+    fairseq_arguments,
+    fairseq_settings,
+    port_settings,
+    variant_for_the_port,
+)
 from mi_fast.models.ofa.network.architecture import RESNETS, SIZES, Architecture, Settings
+from mi_fast.models.ofa.network.resnet import EPS as BATCHNORM_EPS
 from mi_fast.models.ofa.tokens.vocabulary import BOS, EOS, PAD, Vocabulary
+from mi_fast.runtime.console import say
 from mi_fast.runtime.errors import UserError, located
 from mi_fast.runtime.files import read_json, write_json
 from mi_fast.runtime.tensor_files import check_tensors, read_tensors
@@ -28,32 +38,7 @@ _SAFETENSORS_FILE = "model.safetensors"
 _PICKLED_FILE = "pytorch_model.bin"
 WEIGHT_FILES = (_SAFETENSORS_FILE, _PICKLED_FILE)
 
-# Switches that change the maths and no tensor's shape, at the values that the released weights have.
-_MATHS = {
-    "attn_scale_factor": 2.0,
-    "entangle_position_embedding": False,
-    "scale_embedding": False,
-    "no_scale_embedding": True,
-    "encoder_normalize_before": True,
-    "decoder_normalize_before": True,
-    "activation_function": "gelu",
-    "activation_fn": "gelu",
-}
-_FAIRSEQ_ONLY = ("no_scale_embedding", "activation_fn")
-# OFA's name for each of our settings that its checkpoints hold.
-_STORED_SETTINGS = {
-    "patch_image_size": "image_size",
-    "max_image_size": "bin_span",
-    "code_image_size": "code_image_size",
-}
-
-
-def _settings(architecture: Architecture, stored: Mapping[str, Any]) -> Settings:
-    for name, supported in _MATHS.items():
-        if stored.get(name) not in (None, supported):
-            raise UserError(f"{name} is {stored[name]!r}, and only OFA's {supported!r} is implemented")
-    given = {ours: stored[name] for name, ours in _STORED_SETTINGS.items() if stored.get(name)}
-    return Settings(architecture, **given)
+_SYNC_BATCHNORM_EPS = 1e-3
 
 
 def _checked(stored: Mapping[str, Any], bundle: Bundle) -> Bundle:
@@ -67,22 +52,32 @@ def _checked(stored: Mapping[str, Any], bundle: Bundle) -> Bundle:
     return bundle
 
 
-def _fairseq_settings(stored: Mapping[str, Any]) -> dict[str, Any]:
-    """fairseq keeps them in `args`, or spread over the sections of `cfg`."""
-    config = stored.get("cfg")
-    sections = [config.get(name) for name in ("task", "model")] if isinstance(config, dict) else [config]
-    merged: dict[str, Any] = {}
-    for section in (stored.get("args"), *sections):
-        if isinstance(section, argparse.Namespace):
-            merged |= vars(section)
-        elif section:
-            merged |= section
-    return merged
+def _evaluated_weights(path: Path, checkpoint: Mapping[str, Any], arguments: Mapping[str, Any]) -> Any:
+    """Training may keep a moving average of the weights, and upstream's scores are then those of the average."""
+    extra_state = checkpoint.get("extra_state")
+    averaged = extra_state.get("ema") if isinstance(extra_state, dict) else None
+    is_validated_averaged = arguments.get("uses_ema")
+    if averaged and is_validated_averaged is not False:
+        say(f"{path}: using its averaged (EMA) weights.")
+        return averaged
+    if averaged:
+        say(f"{path}: its averaged (EMA) weights are not used, since it was trained with uses_ema off.")
+    elif is_validated_averaged:
+        say(f"{path}: was validated with averaged (EMA) weights, but holds only those that are used here.")
+    return checkpoint.get("model", checkpoint)
+
+
+def _absorb_sync_batchnorm(weights: dict[str, torch.Tensor]) -> None:
+    """`sync_bn` also brings a larger epsilon. With stored statistics, a larger variance comes to the same."""
+    for name, tensor in weights.items():
+        if name.endswith("running_var"):
+            weights[name] = tensor + (_SYNC_BATCHNORM_EPS - BATCHNORM_EPS)
 
 
 def read_file(path: Path, tokenizer: Path) -> Bundle:
-    stored = read_tensors(path)
-    tensors = stored.get("model", stored)
+    checkpoint = read_tensors(path)
+    arguments = fairseq_arguments(checkpoint)
+    tensors = _evaluated_weights(path, checkpoint, arguments)
     vocabulary = Vocabulary.read(tokenizer, Settings.codes, Settings.bins)
     with located(path):
         if not isinstance(tensors, dict) or not isinstance(tensors.get(EMBEDDING), torch.Tensor):
@@ -91,8 +86,11 @@ def read_file(path: Path, tokenizer: Path) -> Bundle:
         architecture = next((size for size in SIZES.values() if size.width == width), None)
         if architecture is None:
             raise UserError(f"tensor {EMBEDDING} is {width} wide, which is none of OFA's sizes")
-        settings = _settings(architecture, _fairseq_settings(stored))
-        return _checked(tensors, Bundle(weights={}, settings=settings, vocabulary=vocabulary))
+        settings = fairseq_settings(architecture, arguments)
+        bundle = _checked(tensors, Bundle(weights={}, settings=settings, vocabulary=vocabulary, is_released=True))
+    if arguments.get("sync_bn"):
+        _absorb_sync_batchnorm(bundle.weights)
+    return bundle
 
 
 def _architecture(config: Mapping[str, Any]) -> Architecture:
@@ -114,9 +112,9 @@ def read_hugging_face(folder: Path, tokenizer: Path) -> Bundle:
     else:
         config = read_json(folder / CONFIG_FILE)
         with located(folder / CONFIG_FILE):
-            settings = _settings(_architecture(config), config)
+            settings = port_settings(_architecture(config), config)
         vocabulary = Vocabulary.read(tokenizer, settings.codes, settings.bins)
-        bundle = Bundle(weights={}, settings=settings, vocabulary=vocabulary)
+        bundle = Bundle(weights={}, settings=settings, vocabulary=vocabulary, is_released=True)
     path = folder / _SAFETENSORS_FILE
     if not path.exists():
         path = folder / _PICKLED_FILE
@@ -130,8 +128,7 @@ def _hugging_face_config(bundle: Bundle) -> dict[str, Any]:
     resnet = next((name for name, blocks in RESNETS.items() if blocks == size.resnet_blocks), None)
     if resnet is None:
         raise UserError("the Hugging Face layout has no name for this model's ResNet; it holds OFA's five sizes only")
-    maths = {name: value for name, value in _MATHS.items() if name not in _FAIRSEQ_ONLY}
-    settings = {name: getattr(bundle.settings, ours) for name, ours in _STORED_SETTINGS.items()}
+    settings = {name: getattr(bundle.settings, ours) for name, ours in STORED_SETTINGS.items()}
     return {
         "architectures": ["OFAModel"],
         "model_type": "ofa",
@@ -145,7 +142,9 @@ def _hugging_face_config(bundle: Bundle) -> dict[str, Any]:
         "decoder_layers": size.decoder_layers,
         "decoder_attention_heads": size.heads,
         "decoder_ffn_dim": 4 * size.width,
-        **maths,
+        **FIXED_IN_BOTH_LAYOUTS,
+        **FIXED_IN_THE_PORT,
+        **variant_for_the_port(bundle.settings.variant),
         **settings,
         "max_position_embeddings": UPSTREAM_POSITIONS,
         "token_bucket_size": 256,
@@ -166,6 +165,8 @@ def _hugging_face_config(bundle: Bundle) -> dict[str, Any]:
 def write_hugging_face(bundle: Bundle, folder: Path) -> None:
     """Our settings and templates go beside it, because that layout has no place for the image size or bin span."""
     config = _hugging_face_config(bundle)
+    if unusual := bundle.settings.variant.in_words():
+        say(f"This model needs {', '.join(unusual)}. mi_fast applies that, and the port's own code may not.")
     write_all_but_weights(bundle, folder)
     write_json(folder / CONFIG_FILE, config)
     torch.save(to_hugging_face(bundle.weights, bundle.settings.code_grid), folder / _PICKLED_FILE)

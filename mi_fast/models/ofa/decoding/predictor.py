@@ -1,7 +1,9 @@
 """OFA as an answerer. It owns the model on its device, and decides when fast kernels and graphs take over."""
 
+from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import AbstractContextManager, closing, nullcontext
+from copy import copy
 from itertools import chain, islice
 from typing import Any, TypeVar
 
@@ -14,20 +16,21 @@ from mi_fast.kernels import backend
 from mi_fast.models.answerer import Answerer, Mishaps, PromptAttention, Request, Wording
 from mi_fast.models.decoding import MAX_TOKENS, Decoding
 from mi_fast.models.ofa.batches.batch import Prompts
+from mi_fast.models.ofa.batches.loader import Images
 from mi_fast.models.ofa.checkpoints.bundle import Bundle
 from mi_fast.models.ofa.decoding.answers import BatchDecoder, DecodedAnswer
 from mi_fast.models.ofa.decoding.attention import patch_attention
-from mi_fast.models.ofa.decoding.batches import Batcher, EncoderBatch
+from mi_fast.models.ofa.decoding.batches import Batcher, EncoderBatch, Question
 from mi_fast.models.ofa.decoding.constraints import TOKENS_PER_BOX
 from mi_fast.models.ofa.decoding.tree_decoder import TreeDecoder
 from mi_fast.models.ofa.network.encoder import EncoderLayer, Memory
 from mi_fast.models.ofa.network.op_cases import inference_cases
-from mi_fast.models.ofa.tokens.codec import Codec, prompt_pieces, text_runs
+from mi_fast.models.ofa.tokens.codec import MAX_TEXT_TOKENS
 from mi_fast.models.ofa.tokens.codes import ImageCoder
 from mi_fast.runtime import kernel_proof
 from mi_fast.runtime.choices import DecoderName, Precision
 from mi_fast.runtime.devices import activation_dtype, explaining_memory, resolve_precision
-from mi_fast.runtime.errors import UserError
+from mi_fast.runtime.errors import UserError, located
 from mi_fast.runtime.graph_proof import ProvenGraphs
 from mi_fast.runtime.graphs import Graphed
 from mi_fast.runtime.ranks import Ranks
@@ -72,7 +75,7 @@ class Predictor(Answerer):
             self.model = bundle.build().for_inference(device, dtype, int8=self.precision == "int8")
             self.coder = ImageCoder(bundle.vqgan, self.settings.code_grid, device) if bundle.vqgan else None
             self.image_decoder = make_decoder(decoder, self.settings.image_size, device)
-        self.codec = Codec(bundle.vocabulary, bundle.bin_grid, self.coder.encode if self.coder else None)
+        self.codec = bundle.codec(self.coder.encode if self.coder else None)
         self._batcher = Batcher(self.model, self.settings, self.codec, device, self.batch_size, self._graph_of)
         self._tree = TreeDecoder(self.model)
         self._batch_decoder = BatchDecoder(self._tree, self.codec, self.coder, device, self._graph_of)
@@ -183,7 +186,21 @@ class Predictor(Answerer):
     def _answer_batch(self, batch: EncoderBatch, decoding: Decoding) -> list[DecodedAnswer]:
         encode = self._graph_of(self.model.encode, len(batch.questions)) or self.model.encode
         memory = encode(batch.features, batch.prompts)
+        if self.settings.variant.priming != "none":
+            memory = memory._replace(primers=[self._primer(question) for question in batch.questions])
         return self._batch_decoder.answers(batch.questions, memory, decoding)
+
+    def _primer(self, question: Question) -> list[int]:
+        request = question.request
+        primer = self.settings.variant.primer(question.prompt)
+        longest_option = question.options.longest if request.row.options else 0
+        longest_answer = max(request.max_tokens if request.generate else 0, longest_option)
+        if request.row.output != "image" and len(primer) + longest_answer > MAX_TEXT_TOKENS:
+            raise UserError(
+                f"{request.row.place}: this model's decoder reads the prompt again, and has no room for its "
+                f"{len(primer):,} tokens and an answer of {longest_answer:,}; shorten it, or lower --max-tokens"
+            )
+        return primer
 
     def encoder_inputs(self, requests: Iterable[Request]) -> Iterator[tuple[list[Request], Tensor, Prompts]]:
         """Each batch's request per prompt, and the arguments of `model.encode`."""
@@ -203,8 +220,15 @@ class Predictor(Answerer):
                     yield PromptAttention(request.row, own_weights, uniform)
 
     def written_prompt(self, row: Row, wording: Wording) -> Value:
-        pieces = prompt_pieces(wording.template, row.fields, wording.shown_options)
-        return Value("parts", tuple(text_runs(pieces)))
+        return Value("parts", tuple(self.codec.prompt_runs(wording.template, row.fields, wording.shown_options)))
+
+    def exact_prompt(self, row: Row, wording: Wording) -> str:
+        with located(row.place):
+            _, size = Images([row], self.image_decoder).find(row)
+            uncounted = copy(self.codec)  # Answering the row counts its cut.
+            uncounted.cuts = Counter()
+            ids = uncounted.prompt(wording.template, row.fields, wording.shown_options, size)
+        return self.codec.spelt(ids)
 
     def answer_length(self, text: str, boxes: int) -> int:
         text_tokens = self.codec.vocabulary.encode(text[:_MOST_MEASURED_CHARACTERS])
@@ -216,6 +240,9 @@ class Predictor(Answerer):
     def check_can_answer(self, row: Row) -> None:
         if row.output == "image" and self.coder is None:
             raise UserError(f"{row.place}: an image as the answer needs a VQ-GAN; give --vqgan")
+        if row.output in ("box", "boxes"):
+            with located(row.place):
+                self.codec.grid.check_covers_picture()
 
     def take_mishaps(self) -> Mishaps:
         mishaps = Mishaps(cut_prompts=self.codec.cuts["prompts"], damaged_pictures=set(self.image_decoder.damaged))

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 import torch.nn.functional as F
 
-from mi_fast.models.ofa.decoding.search import NOT_FINITE
 from mi_fast.models.ofa.decoding.tree_decoder import TreeDecoder
 from mi_fast.models.ofa.decoding.tries import Options, Tries
 from mi_fast.models.ofa.network.encoder import Memory
+from mi_fast.models.token_sampling import NOT_FINITE
 from mi_fast.runtime.errors import UserError
 
 NODES_PER_PASS = 16384

@@ -9,14 +9,15 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from mi_fast.models.decoding import Decoding
+from mi_fast.models.ofa.batches.packing import power_of_two
 from mi_fast.models.ofa.decoding.constraints import Constraint
+from mi_fast.models.ofa.decoding.priming import after_ancestors
 from mi_fast.models.ofa.decoding.tree_decoder import TreeDecoder
 from mi_fast.models.ofa.network.cross_attention import PaddedMemory
 from mi_fast.models.ofa.network.encoder import Memory
 from mi_fast.models.ofa.tokens.vocabulary import BOS, EOS
+from mi_fast.models.token_sampling import NOT_FINITE, keep_one_sample
 from mi_fast.runtime.errors import UserError
-
-NOT_FINITE = "the model's output is not finite: its weights hold NaN, or overflow in this precision"
 
 _FIRST_POOL_STEPS = 16  # The pool doubles when it is full.
 _WORTH_SHRINKING = 0.75  # Dropping finished samples copies the encoder's output, so it waits until this share is left.
@@ -47,23 +48,6 @@ class _Candidates(NamedTuple):
     logprob: Tensor
     parent: Tensor  # The beam that it continues.
     token: Tensor
-
-
-def _keep_one_sample(allowed: Tensor, uniform: Tensor, settings: Decoding) -> Tensor:
-    """Bans all tokens but the one at `uniform` in the cumulative distribution."""
-    vocabulary_size = allowed.shape[1]
-    top_k = min(settings.top_k or vocabulary_size, vocabulary_size)
-    values, tokens = allowed.topk(top_k)
-    weights = (values / settings.temperature).softmax(dim=1)
-    weight_of_better_tokens = weights.cumsum(dim=1) - weights
-    weights = weights * (weight_of_better_tokens < settings.top_p)
-
-    # Summed in the order of the ids, so that rounding which swaps two near-equal tokens changes nothing.
-    weights_by_id = torch.zeros_like(allowed, dtype=torch.float64).scatter_(1, tokens, weights.double())
-    cumulative = weights_by_id.cumsum(dim=1)
-    threshold = uniform[:, None] * cumulative[:, -1:]
-    chosen = (cumulative <= threshold).sum(dim=1, keepdim=True).clamp(max=vocabulary_size - 1)
-    return torch.full_like(allowed, -torch.inf).scatter_(1, chosen, allowed.gather(1, chosen))
 
 
 def _first_beams(constraint: Constraint, beam: int, device: torch.device) -> _Beams:
@@ -108,6 +92,12 @@ class _Search:
         self.pool = decoder.empty_pool(_FIRST_POOL_STEPS * samples * settings.beam)
         self.used_rows = 0
         self.beams = _first_beams(constraint, settings.beam, self.device)
+        self.primed = decoder.read_primers(memory) if memory.primers and not constraint.codes else None
+        if self.primed:
+            self.used_rows = self.primed.pool.shape[1]
+            # Rounded up, so that the pool's shapes recur under graphs.
+            room = power_of_two(self.used_rows, least=1) - self.used_rows
+            self.pool = torch.cat([self.primed.pool, decoder.empty_pool(room), self.pool], dim=1)
 
     def run(self) -> list[Hypothesis]:
         for step in range(self.steps):
@@ -133,18 +123,25 @@ class _Search:
 
     def _decode(self, step: int) -> Tensor:
         """The next token's log-probabilities, [slots x beam, vocabulary]."""
-        # Only as many positions as the answers have reached: most end long before their limit.
-        space, cross_bias = self.decoder.prepare(self.memory, step + 1, self.constraint.codes)
         ids = self.beams.history[:, :, -1]
         own_rows = self._claim_rows(ids.numel())
-        longer_paths = torch.cat([self.beams.paths, own_rows.view(*ids.shape, 1).int()], dim=2)
-        self.beams = self.beams._replace(paths=longer_paths)
-        paths = longer_paths.flatten(0, 1)
+        paths = torch.cat([self.beams.paths, own_rows.view(*ids.shape, 1).int()], dim=2)
+        self.beams = self.beams._replace(paths=paths)
+        positions: Tensor | int = step
+        if self.primed:
+            paths = after_ancestors(self.primed.ancestors, paths)
+            positions = self.primed.depths + step
+            if step == 0:
+                ids = self.primed.last_ids[:, None].expand_as(ids)
+        paths = paths.flatten(0, 1)
+
+        # Only as many positions as the answers have reached: most end long before their limit.
+        space, cross_bias = self.decoder.prepare(self.memory, paths.shape[1], self.constraint.codes)
         if self.graphed_step:  # Padded to the longest path in this space, so that the shape recurs.
             paths = F.pad(paths, (0, space.text + space.codes - paths.shape[1]), value=-1)
         run_step = self.graphed_step or self.decoder.step
         logprobs, self.pool = run_step(
-            ids.flatten(), own_rows, paths, self.pool, self.padded_memory, cross_bias[:, step], space
+            ids.flatten(), own_rows, paths, self.pool, self.padded_memory, cross_bias[:, positions], space
         )
         return logprobs
 
@@ -158,7 +155,7 @@ class _Search:
         allowed = self.constraint.restrict(logprobs, beams.history.flatten(0, 1), beams.state.flatten())
         if self.settings.sample:
             uniform = torch.from_numpy(self.uniforms[self.sample_of_slot, step]).to(self.device)
-            allowed = _keep_one_sample(allowed, uniform, self.settings)
+            allowed = keep_one_sample(allowed, uniform, self.settings)
 
         # First each beam's best tokens, and then the best of those over all of a sample's beams.
         count = 2 * self.settings.beam
@@ -218,6 +215,7 @@ class _Search:
     def _keep_slots(self, slots: list[int]) -> None:
         self.beams = _Beams(*(field[slots] for field in self.beams))
         self.padded_memory = PaddedMemory(*(field[slots] for field in self.padded_memory))
+        self.primed = self.primed.of_slots(slots) if self.primed else None
         self.sample_of_slot = [self.sample_of_slot[slot] for slot in slots]
 
 

@@ -1,8 +1,13 @@
 """OFA's sizes, and the settings that belong to a set of weights."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from math import ceil
 from typing import Any, Literal
+
+from pydantic import TypeAdapter, ValidationError
+
+from mi_fast.runtime.errors import UserError
 
 PATCH_PX = 16  # The side of the square of pixels that one of the encoder's patches stands for.
 CODE_PX = 8  # The same for one code of a generated picture.
@@ -48,8 +53,33 @@ SIZES = {
 
 
 @dataclass(frozen=True)
+class Variant:
+    """Where the maths of some of OFA's checkpoints departs from that of the others."""
+
+    imagenet_normalisation: bool = False  # Of the pixels, in place of a mean and a deviation of one half.
+    interpolated_from: int | None = None  # A larger picture stretches the patch positions of this side, in pixels.
+    entangled_encoder: bool = False  # Position embeddings are also added to the inputs.
+    entangled_decoder: bool = False
+    priming: Literal["none", "prev_output", "src"] = "none"  # Upstream's `prompt_type`: see `primer`.
+
+    def primer(self, prompt: list[int]) -> list[int]:
+        """What the decoder reads before a text answer: `<s>` alone, the prompt but for its `</s>`, or all of it."""
+        return {"none": prompt[:1], "prev_output": prompt[:-1], "src": prompt}[self.priming]
+
+    def in_words(self) -> list[str]:
+        applies = {
+            "ImageNet's normalisation": self.imagenet_normalisation,
+            f"positions interpolated from {self.interpolated_from} px": self.interpolated_from,
+            "positions added to the encoder's inputs": self.entangled_encoder,
+            "positions added to the decoder's inputs": self.entangled_decoder,
+            "a decoder that is primed with the prompt": self.priming != "none",
+        }
+        return [words for words, does in applies.items() if does]
+
+
+@dataclass(frozen=True)
 class Settings:
-    """The defaults are those of OFA's released weights."""
+    """Released weights have their own image size, and omit a missing image. The other defaults are theirs."""
 
     architecture: Architecture
     image_size: int = 384
@@ -59,6 +89,9 @@ class Settings:
     code_image_size: int = 128
     prompt_mode: Literal["instruction", "task_name"] = "instruction"
     missing_image: Literal["black", "omit"] = "black"
+    # The names of studies' folders hold a digest of the `repr`, so it stays as it was before these two came.
+    variant: Variant = field(default=Variant(), repr=False)
+    doubles_leading_space: bool = field(default=False, repr=False)  # As models of format 1 were trained.
 
     @property
     def grid(self) -> int:
@@ -72,3 +105,17 @@ class Settings:
     def describe(self) -> dict[str, Any]:
         """The settings that a user can change without changing the weights."""
         return {name: getattr(self, name) for name in ("image_size", "bin_span", "prompt_mode", "missing_image")}
+
+    def in_words(self) -> str:
+        missing = "a black picture" if self.missing_image == "black" else "no patches"
+        facts = [f"pictures of {self.image_size} px", f"{missing} for a row without one", *self.variant.in_words()]
+        return ", ".join(facts)
+
+
+def checked_settings(stored: Mapping[str, Any]) -> Settings:
+    try:
+        return TypeAdapter(Settings).validate_python(stored)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        key = ".".join(map(str, fault["loc"]))
+        raise UserError(f"{key}: {fault['msg']}") from None

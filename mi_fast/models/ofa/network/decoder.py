@@ -37,12 +37,22 @@ class DecoderPositions(Positions):
         self.cross_pos_q_linear = nn.Linear(size.width, size.width)
         self.cross_pos_k_linear = nn.Linear(size.width, size.width)
 
+    def _code_embeddings(self, space: Space) -> Tensor:
+        start_and_grid = torch.cat([self.embed_image_positions.weight[:1], self.grid_embeddings(space.code_grid)])
+        return pad_rows(start_and_grid, space.codes)
+
+    def embeddings(self, space: Space, positions: Tensor) -> Tensor:
+        """Before any norm, as an entangled decoder adds them to its inputs."""
+        table = pad_rows(self.embed_positions.weight, space.text)
+        if space.codes:
+            table = torch.cat([table, self._code_embeddings(space)])
+        return F.embedding(positions, table)
+
     def forward(self, space: Space, encoder_positions: Tensor) -> tuple[Tensor, Tensor]:
         """The absolute bias of self-attention, and the bias of cross-attention."""
         positions = self.text_positions(space.text)
         if space.codes:
-            start_and_grid = torch.cat([self.embed_image_positions.weight[:1], self.grid_embeddings(space.code_grid)])
-            positions = torch.cat([positions, self.image_pos_ln(pad_rows(start_and_grid, space.codes))])
+            positions = torch.cat([positions, self.image_pos_ln(self._code_embeddings(space))])
         self_queries = project(self.self_pos_q_linear, positions)
         self_keys = project(self.self_pos_k_linear, positions)
         cross_queries = project(self.cross_pos_q_linear, positions)

@@ -1,5 +1,6 @@
 """OFA's encoder over [image patches, prompt]."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -8,11 +9,12 @@ from torch import Tensor, nn
 
 from mi_fast.kernels.attention import bias_side, self_attention
 from mi_fast.kernels.linear import linear
-from mi_fast.kernels.position_bias import position_bias
+from mi_fast.kernels.position_bias import MAX_GRID, position_bias
 from mi_fast.kernels.segments import Segments
 from mi_fast.models.ofa.batches.batch import Prompts
-from mi_fast.models.ofa.network.architecture import Architecture
+from mi_fast.models.ofa.network.architecture import PATCH_PX, Architecture, Variant
 from mi_fast.models.ofa.network.layers import Branch, FinalNorm, Layer, Positions, Seeds, project
+from mi_fast.models.ofa.tokens.vocabulary import BOS, PAD
 
 
 class Memory(NamedTuple):
@@ -23,6 +25,7 @@ class Memory(NamedTuple):
     starts: Tensor
     offsets: Tensor | None
     longest: int
+    primers: Sequence[list[int]] | None = None  # For a primed decoder: what it reads before each sample's answer.
 
     @property
     def segments(self) -> Segments:
@@ -37,12 +40,28 @@ class Memory(NamedTuple):
         lengths = self.starts.diff()[samples]
         starts = F.pad(lengths.cumsum(0, dtype=torch.int32), (1, 0))
         offsets = None if self.offsets is None else self.offsets[samples]
-        return self._replace(states=states, starts=starts, offsets=offsets)
+        primers = None if self.primers is None else [self.primers[sample] for sample in samples]
+        return self._replace(states=states, starts=starts, offsets=offsets, primers=primers)
+
+
+def _places_in_prompts(ids: Tensor) -> Tensor:
+    """Each packed token's distance from the `<s>` that begins its prompt, or 0 for padding."""
+    index = torch.arange(len(ids), device=ids.device)
+    latest_start, _ = torch.where((ids == BOS) | (ids == PAD), index, 0).cummax(0)
+    return index - latest_start
+
+
+def _stretching(old: int, new: int, like: Tensor) -> Tensor:
+    """[old, new]: linear interpolation as a matrix, since the op's own gradient is not repeatable on a GPU."""
+    identity = torch.eye(old, device=like.device)
+    return F.interpolate(identity[None], size=new, mode="linear")[0].to(like.dtype)
 
 
 class EncoderInputs(Positions):
-    def __init__(self, size: Architecture, channels: int) -> None:
+    def __init__(self, size: Architecture, channels: int, variant: Variant) -> None:
         super().__init__(size)
+        self.is_entangled = variant.entangled_encoder
+        self.largest_own_grid = variant.interpolated_from // PATCH_PX if variant.interpolated_from else MAX_GRID
         self.type_embedding = nn.Embedding(2, size.width)
         self.layernorm_embedding = nn.LayerNorm(size.width)
         self.image_proj = nn.Linear(channels, size.width)
@@ -60,13 +79,26 @@ class EncoderInputs(Positions):
         """
         text_type, image_type = self.type_embedding.weight
         patches = linear(features.flatten(0, 1), self.image_proj.weight, self.image_proj.bias + image_type)
+        grid = prompts.grid
+        if self.is_entangled:
+            patches = patches + self._patch_positions(grid).repeat(len(features), 1)
+            words = words + F.embedding(_places_in_prompts(prompts.ids), self.embed_positions.weight)
         table = torch.cat([self.patch_layernorm_embedding(patches), self.layernorm_embedding(words + text_type)])
         # Unlike indexing, `embedding` sums the gradients of a shared image in fp32.
         states = F.embedding(prompts.source, table)
-        grid = prompts.grid
         side = bias_side(prompts.segments.longest, states.device)
         positions, absolute = self._known_positions(grid, side) if is_fixed else self._positions(grid, side)
         return states, positions, absolute
+
+    def _patch_positions(self, grid: int) -> Tensor:
+        """[grid², width]"""
+        own_grid = self.largest_own_grid
+        if grid <= own_grid:
+            return self.grid_embeddings(grid)
+        cells = self.grid_embeddings(own_grid).unflatten(0, (own_grid, own_grid))
+        stretching = _stretching(own_grid, grid, like=cells)
+        wider = torch.einsum("yxd,xw->ywd", cells, stretching)
+        return torch.einsum("ywd,yh->hwd", wider, stretching).flatten(0, 1)
 
     def _known_positions(self, grid: int, side: int) -> tuple[Tensor, Tensor]:
         """As `_positions`, but computed again only when what is kept will not do."""
@@ -82,7 +114,7 @@ class EncoderInputs(Positions):
         return positions[:side], absolute
 
     def _positions(self, grid: int, side: int) -> tuple[Tensor, Tensor]:
-        positions = torch.cat([self.image_pos_ln(self.grid_embeddings(grid)), self.text_positions(side - grid**2)])
+        positions = torch.cat([self.image_pos_ln(self._patch_positions(grid)), self.text_positions(side - grid**2)])
         queries = project(self.pos_q_linear, positions)
         keys = project(self.pos_k_linear, positions)
         return positions, self.absolute_bias(queries, keys)
@@ -122,9 +154,9 @@ class EncoderLayer(Layer):
 
 
 class Encoder(nn.Module):
-    def __init__(self, size: Architecture, channels: int) -> None:
+    def __init__(self, size: Architecture, channels: int, variant: Variant) -> None:
         super().__init__()
-        self.inputs = EncoderInputs(size, channels)
+        self.inputs = EncoderInputs(size, channels, variant)
         self.layers = nn.ModuleList(EncoderLayer(size) for _ in range(size.encoder_layers))
         self.final = FinalNorm(size.width)
 

@@ -191,7 +191,7 @@ class FinalNorm(Dropping):
 
 
 class Positions(nn.Module):
-    """Absolute positions. They never enter the states, only the attention bias."""
+    """Absolute positions. They enter the attention bias, and the states only in an entangled variant."""
 
     def __init__(self, size: Architecture) -> None:
         super().__init__()

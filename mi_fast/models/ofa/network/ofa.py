@@ -33,13 +33,16 @@ class OFA(nn.Module):
         super().__init__()
         size = settings.architecture
         self.size = size
+        self.variant = settings.variant
         self.code_grid = settings.code_grid
         self.vocabulary_size = vocabulary_size
         self.absorbed_queries = size.head_width  # The most for which absorbed cross-attention is cheaper.
         rows = ceil(vocabulary_size / VOCABULARY_ALIGNMENT) * VOCABULARY_ALIGNMENT
         self.embed_tokens = nn.Parameter(torch.empty(rows, size.width))
-        self.resnet = ResNet(size.resnet_blocks, size.resnet_width)
-        self.encoder = Encoder(size, self.resnet.channels)
+        self.resnet = ResNet(
+            size.resnet_blocks, size.resnet_width, imagenet_normalisation=self.variant.imagenet_normalisation
+        )
+        self.encoder = Encoder(size, self.resnet.channels, self.variant)
         self.decoder = Decoder(size)
         self._packed_embedding: PackedWeights | None = None
 
@@ -96,6 +99,8 @@ class OFA(nn.Module):
             is_code = targets.is_image[slots // targets.longest]
             positions = positions + is_code.int() * side
         absolute, cross_bias = self.decoder.positions(space, memory.positions)
+        if self.variant.entangled_decoder:
+            words = words + self.decoder.positions.embeddings(space, positions)
 
         def attend(layer: DecoderLayer, qkv: Tensor) -> Tensor:
             return self_attention(qkv, layer.bias(absolute, space), segments, self.size.scale, causal=True)

@@ -19,6 +19,9 @@ from mi_fast.kernels.scale_weights import scale_weights
 EPS = 1e-5
 MOMENTUM = 0.1
 
+_IMAGENET_MEANS = (0.485, 0.456, 0.406)
+_IMAGENET_DEVIATIONS = (0.229, 0.224, 0.225)
+
 
 class ConvNorm(nn.Module):
     """A convolution and its BatchNorm."""
@@ -89,8 +92,9 @@ class Bottleneck(nn.Module):
 class ResNet(nn.Module):
     """BatchNorm uses its stored statistics, folded into the kernels, unless `live_statistics` is set in training."""
 
-    def __init__(self, blocks: tuple[int, int, int], width: int) -> None:
+    def __init__(self, blocks: tuple[int, int, int], width: int, *, imagenet_normalisation: bool = False) -> None:
         super().__init__()
+        self.imagenet_normalisation = imagenet_normalisation
         self.live_statistics = False
         self.recompute = False
         self._is_folded = False
@@ -154,6 +158,10 @@ class ResNet(nn.Module):
     def _pixels(self, images: Tensor) -> Tensor:
         if images.dtype == torch.uint8:
             images = images / 127.5 - 1
+        if self.imagenet_normalisation:
+            # A channel at a time: a tensor of constants could not be made while a CUDA graph is captured.
+            channels = zip(((images + 1) / 2).unbind(-1), _IMAGENET_MEANS, _IMAGENET_DEVIATIONS)
+            images = torch.stack([(channel - mean) / deviation for channel, mean, deviation in channels], dim=-1)
         return images.to(self.unit1.kernel.dtype).permute(0, 3, 1, 2)
 
     def _with_live_statistics(self, x: Tensor) -> Tensor:

@@ -23,11 +23,15 @@ class BinGrid:
     span: int
     bins: int
 
-    def __post_init__(self) -> None:
-        if self.image_size > self.span:
+    @property
+    def covers_picture(self) -> bool:
+        return self.image_size <= self.span
+
+    def check_covers_picture(self) -> None:
+        if not self.covers_picture:
             raise UserError(
                 f"image_size={self.image_size} overflows the {self.bins} bins, which span bin_span={self.span} "
-                "pixels; lower image_size, or raise bin_span and tune the model on boxes again"
+                "pixels; for boxes, lower image_size, or raise bin_span and tune the model on boxes again"
             )
 
     @property
@@ -37,12 +41,14 @@ class BinGrid:
         return whole_picture[2]
 
     def bin(self, boxes_px: Sequence[Box], size: Size) -> list[list[int]]:
+        self.check_covers_picture()
         boxes = np.array(boxes_px, np.float64).reshape(-1, 4)
         sizes = _repeated(size, len(boxes))
         return _native.bin_boxes(boxes, sizes, self.image_size, self.span, self.bins).tolist()
 
     def unbin(self, bins: Sequence[int], size: Size) -> list[Box]:
         """Four bins a box."""
+        self.check_covers_picture()
         box_bins = np.array(bins, np.int32).reshape(-1, 4)
         sizes = _repeated(size, len(box_bins))
         boxes = _native.unbin_boxes(box_bins, sizes, self.image_size, self.span, self.bins)

@@ -57,10 +57,15 @@ def prompt_pieces(template: Template, fields: Mapping[str, Value], options: Sequ
     return pieces
 
 
-def text_runs(pieces: Iterable[Part | None]) -> list[Part]:
-    """Joins neighbouring text after a leading space. A box or image takes the place of the space before it."""
+def text_runs(pieces: Iterable[Part | None], *, doubles_leading_space: bool = False) -> list[Part]:
+    """Joins neighbouring text, which starts with a space. A box or image takes the place of the space before it."""
+    pieces = list(pieces)
+    if not pieces:
+        return []
+    first = next((piece for piece in pieces if piece != ""), None)
+    has_space = isinstance(first, str) and first.startswith(" ")
     runs: list[Part] = []
-    texts = [" "]  # Those of the run that is being collected.
+    texts = [] if has_space and not doubles_leading_space else [" "]  # Those of the run that is being collected.
     for piece in pieces:
         if isinstance(piece, str):
             texts.append(piece)
@@ -71,8 +76,6 @@ def text_runs(pieces: Iterable[Part | None]) -> list[Part]:
             runs.append(text)
         else:
             runs += [text.removesuffix(" "), piece]
-    if not runs and texts == [" "]:  # There were no pieces, so there is no leading space either.
-        return []
     runs.append("".join(texts))
     return [run for run in runs if run]
 
@@ -111,18 +114,23 @@ class Codec:
         grid: BinGrid,
         image_codes: Callable[[str], np.ndarray] | None = None,
         max_prompt_tokens: int = MAX_TEXT_TOKENS,
+        *,
+        doubles_leading_space: bool = False,
     ) -> None:
         self.vocabulary = vocabulary
         self.grid = grid
         self.image_codes = image_codes
         self.max_prompt_tokens = max_prompt_tokens
+        self.doubles_leading_space = doubles_leading_space
         self.cuts: Counter[str] = Counter()
         self._encode_short = lru_cache(_REMEMBERED_TEXTS)(
             vocabulary.encode
         )  # Answers and options recur from row to row.
 
-    def _encode(self, pieces: Iterable[Part | None], size: Size) -> list[int]:
-        runs = text_runs(pieces)
+    def prompt_runs(self, template: Template, fields: Mapping[str, Value], options: Sequence[Value]) -> list[Part]:
+        return text_runs(prompt_pieces(template, fields, options), doubles_leading_space=self.doubles_leading_space)
+
+    def _encode(self, runs: Sequence[Part], size: Size) -> list[int]:
         boxes = [run for run in runs if isinstance(run, Box)]
         for box in boxes:
             check_inside(box, size)
@@ -156,7 +164,7 @@ class Codec:
             shown = dict(fields)
             for name, text in texts.items():
                 shown[name] = Value("text", (text,))
-            ids = [BOS, *self._encode(prompt_pieces(template, shown, options), size), EOS]
+            ids = [BOS, *self._encode(self.prompt_runs(template, shown, options), size), EOS]
             if len(ids) <= limit:
                 self.cuts["prompts"] += was_cut
                 return ids
@@ -186,7 +194,10 @@ class Codec:
 
     def answer(self, value: Value, size: Size) -> list[int]:
         parts = [part for part in value.parts if part != ""]  # An empty answer is </s> alone, with no leading space.
-        return [*self._encode(parts, size), EOS]
+        # Decoding takes one space away, so an indented answer needs one more to come back whole.
+        is_indented = bool(parts) and isinstance(parts[0], str) and parts[0].startswith("  ")
+        runs = text_runs(parts, doubles_leading_space=self.doubles_leading_space or is_indented)
+        return [*self._encode(runs, size), EOS]
 
     def option(self, value: Value, size: Size) -> list[int]:
         ids = self.answer(value, size)
@@ -222,10 +233,22 @@ class Codec:
                 parts += self._decode_bins(run, size)
         return _as_value(parts)
 
+    def spelt(self, ids: Sequence[int]) -> str:
+        """Every token as it is, `<s>`, bins and codes too."""
+        vocabulary = self.vocabulary
+        texts = []
+        for kind, group in groupby(ids, vocabulary.kind_of):
+            if kind == "text":
+                texts.append(vocabulary.decode(list(group)))
+            else:
+                first = vocabulary.first_bin if kind == "bin" else vocabulary.first_code
+                texts += [f"<{kind}_{token - first}>" for token in group]
+        return "".join(texts)
+
     def _decode_bins(self, ids: Sequence[int], size: Size | None) -> list[Part]:
         bins = [token - self.vocabulary.first_bin for token in ids]
         boxes = []
-        if size:
+        if size and self.grid.covers_picture:
             in_whole_boxes = len(bins) - len(bins) % 4
             boxes = self.grid.unbin(bins[:in_whole_boxes], size)
             bins = bins[in_whole_boxes:]

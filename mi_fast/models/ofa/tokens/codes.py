@@ -12,7 +12,7 @@ from PIL import Image
 
 from mi_fast.data.drawings import write_drawing
 from mi_fast.data.formats import records
-from mi_fast.data.image_sources.file import ImageFile
+from mi_fast.data.image_sources import find_image
 from mi_fast.data.pictures import open_picture, square_pixels
 from mi_fast.models.ofa.tokens.vqgan import VQGAN
 from mi_fast.runtime.console import progress
@@ -38,7 +38,7 @@ class ImageCoder:
 
     def _encode(self, path: str) -> np.ndarray:
         # One file at a time and in fp32, so that a picture's codes never depend on the others in a batch.
-        picture = open_picture(ImageFile(path))
+        picture = open_picture(find_image(path))
         pixels = torch.tensor(square_pixels(picture, side=self.grid * self.vqgan.code_px), device=self.device)
         images = pixels.permute(2, 0, 1)[None] / _MID_GREY - 1
         return self.vqgan.encode(images).flatten().cpu().numpy()

@@ -6,7 +6,7 @@ from contextlib import suppress
 import numpy as np
 
 from mi_fast.data.dataset import Dataset
-from mi_fast.data.image_sources.file import ImageFile
+from mi_fast.data.image_sources import find_image
 from mi_fast.data.model_rules import ModelRules
 from mi_fast.data.picture_survey import PictureSurvey
 from mi_fast.models.ofa.tokens.boxes import BinGrid
@@ -27,7 +27,7 @@ def _counting_codec(vocabulary: Vocabulary, pictures: PictureSurvey, codes_per_p
         return Codec(vocabulary, grid)
 
     def blank_codes(path: str) -> np.ndarray:
-        pictures.size(ImageFile(path))  # Raises the picture's fault, if it has one.
+        pictures.size(find_image(path))  # Raises the picture's fault, if it has one.
         return np.zeros(codes_per_picture, np.int32)
 
     return Codec(vocabulary, grid, image_codes=blank_codes)

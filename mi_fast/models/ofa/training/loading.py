@@ -8,7 +8,6 @@ from mi_fast.data.usable import check_ahead
 from mi_fast.models.ofa.batches.cutting import Forecast
 from mi_fast.models.ofa.batches.loader import Loader
 from mi_fast.models.ofa.checkpoints.bundle import Bundle
-from mi_fast.models.ofa.tokens.codec import Codec
 from mi_fast.models.ofa.tokens.codes import ImageCoder
 from mi_fast.models.trainee import Placement
 from mi_fast.models.training_keys import TraineeKeys
@@ -22,7 +21,7 @@ def make_loader(bundle: Bundle, keys: TraineeKeys, rows: TrainingRows, placement
     settings = bundle.settings
     ranks = placement.ranks
     coder = ImageCoder(bundle.vqgan, settings.code_grid, ranks.device).encode if bundle.vqgan else None
-    codec = Codec(bundle.vocabulary, bundle.bin_grid, coder, keys.max_prompt_tokens)
+    codec = bundle.codec(coder, keys.max_prompt_tokens)
     check_ahead((rows.dataset[index] for index in rows.sample(_ROWS_ENCODED_AHEAD)), codec)
 
     loader = Loader(
@@ -37,6 +36,7 @@ def make_loader(bundle: Bundle, keys: TraineeKeys, rows: TrainingRows, placement
         templates_per_task=keys.templates_per_task,
         shuffle_options=keys.shuffle_options,
         omit_missing_images=settings.missing_image == "omit",
+        variant=settings.variant,
     )
     cutter = loader.cutter
     cutter.share_images = keys.batchnorm == "frozen"  # Live statistics must count a picture once for each row.

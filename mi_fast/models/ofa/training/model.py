@@ -79,6 +79,11 @@ def prepare_partitioning(model: OFA, declare: Callable[[nn.Module, Tensor], None
                 for parameter in child.parameters():
                     declare(module, parameter)
 
+    if model.variant.entangled_decoder:
+        positions = model.decoder.positions
+        declare(model, positions.embed_positions.weight)
+        declare(model, positions.embed_image_positions.weight)
+
     # A layer's last bias is added by the layer after it.
     for stack in (model.encoder, model.decoder):
         for module in stack.modules():

@@ -40,6 +40,9 @@ class OFATrainee(Trainee):
         self._device = placement.ranks.device
         self._is_new = is_new
         self._embedding_rows = 0  # Known once the model is built.
+        bundle.say_settings(keys.model)
+        if is_new:
+            bundle.bin_grid.check_covers_picture()
         self.loader = make_loader(bundle, keys, rows, placement)
         self.planner = OFAPlanner(self.loader, bundle.settings.architecture)
 
