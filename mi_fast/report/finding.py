@@ -1,6 +1,5 @@
 """Finds the results in folders, and groups those that are to be compared."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -71,6 +70,12 @@ def _short_name(folder: Path, among: Sequence[Path], least_parts: int = 1) -> st
     return str(folder)
 
 
+def _place(contender: Contender) -> tuple[str, bool, bool]:
+    """Results with the same place would stand in one table under one name."""
+    result = contender.results[0]
+    return contender.heading, result.scores is None, result.probes is None
+
+
 def _name_models(contenders: Sequence[Contender]) -> None:
     """Labels each by its model, not its folder, or two decodings of one model would pass for two models."""
     names = [contender.results[0].model_name for contender in contenders]
@@ -80,9 +85,9 @@ def _name_models(contenders: Sequence[Contender]) -> None:
             contender.source = contender.label
             contender.label = _short_name(Path(name), among=paths, least_parts=2)
 
-    uses = Counter(contender.heading for contender in contenders)
-    for contender in contenders:
-        if contender.source and uses[contender.heading] > 1:
+    places = [_place(contender) for contender in contenders]
+    for contender, place in zip(contenders, places):
+        if contender.source and places.count(place) > 1:
             contender.label = f"{contender.label} ({contender.source})"
             contender.source = None
 

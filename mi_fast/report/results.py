@@ -109,6 +109,10 @@ class Contender:
         return None
 
     @property
+    def is_ranked(self) -> bool:
+        return any(task.decode == "rank" for scores in self.scores for task in scores.tasks.values())
+
+    @property
     def heading(self) -> str:
         """For where the decoding has no place of its own."""
         return f"{self.label}; {self.decoding}" if self.decoding else self.label
@@ -147,10 +151,6 @@ class Comparison:
     @property
     def text_tasks(self) -> set[str]:
         return {task for scores in self.all_scores for task in _text_tasks(scores)}
-
-    @property
-    def has_ranked_headlines(self) -> bool:
-        return any(task.decode == "rank" for scores in self.all_scores for task in scores.tasks.values())
 
     @property
     def whole_tasks(self) -> set[str]:

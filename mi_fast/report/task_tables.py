@@ -123,16 +123,21 @@ def _published_column(strategy: str, keys: Sequence[_Key], whole_tasks: set[str]
     return column, [_published_cell(strategy, key) if key.task in whole_tasks else None for key in keys]
 
 
+def _adds_nothing(cells: _Cells, to: _Cells) -> bool:
+    return all(mean in (None, other) for mean, other in zip(cells.means, to.means))
+
+
 def _headed(comparison: Comparison, keys: Sequence[_Key]) -> list[tuple[Contender, str, _Cells]]:
-    """A free evaluation ranks the options too. Where that repeats a ranked evaluation, it is shown once."""
-    is_ranked = all(key.decode == "rank" for key in keys)
+    """A free evaluation ranks too, and a ranked one generates where there are no options. Repeats are shown once."""
+    is_ranked_table = all(key.decode == "rank" for key in keys)
+    own_kind_first = sorted(comparison.scored, key=lambda contender: contender.is_ranked != is_ranked_table)
     headed: list[tuple[Contender, str, _Cells]] = []
-    for contender in comparison.scored:
+    for contender in own_kind_first:
         cells = _cells_of(contender, keys)
-        heading = contender.label if is_ranked else contender.heading
-        earlier = [earlier_cells.means for _, earlier_heading, earlier_cells in headed if earlier_heading == heading]
-        if cells.means not in earlier:
-            headed.append((contender, contender.heading if earlier else heading, cells))
+        of_same_model = [earlier for other, _, earlier in headed if other.label == contender.label]
+        if not any(_adds_nothing(cells, to=earlier) for earlier in of_same_model):
+            heading = contender.label if is_ranked_table and not of_same_model else contender.heading
+            headed.append((contender, heading, cells))
     return headed
 
 
@@ -140,7 +145,8 @@ def _by_task(
     comparison: Comparison, *, name: str, title: str, note: str, belongs: Callable[[_Key], bool]
 ) -> Table | None:
     every_key = dict.fromkeys(key for scores in comparison.all_scores for key in _by_key(scores))
-    keys = [key for key in every_key if belongs(key)]
+    tasks = list(dict.fromkeys(key.task for key in every_key))
+    keys = sorted(filter(belongs, every_key), key=lambda key: tasks.index(key.task))
     strategies = [strategy for strategy in published.names_for(comparison) if strategy in published.TASK_SCORES]
 
     filled: list[_FilledColumn] = [
