@@ -14,10 +14,12 @@ from mi_fast.models.ofa.checkpoints.sources import read_model
 from mi_fast.models.ofa.checkpoints.upstream_settings import fairseq_settings, port_settings, variant_for_the_port
 from mi_fast.models.ofa.network.architecture import SIZES, Variant
 from mi_fast.runtime.errors import UserError
+from mi_fast.runtime.files import read_json
 from mi_fast.training.config import read_config
+from tests.mock_hub import as_a_new_process, mock_hub
 from tests.model.test_variants import bundle_of, saved
 from tests.safety.helpers import succeeds
-from tests.support import OFA_TINY, run_cli
+from tests.support import OFA_TINY, quick_train, run_cli
 
 TINY = SIZES["tiny"]
 PAPER_RECIPES = "multiinstruct", "mixedinstruct", "seqinstruct", "naturalinstruct", "taskname"
@@ -144,3 +146,25 @@ def test_an_export_replaces_only_an_earlier_export_and_only_if_asked(tmp_path, c
     (output / "notes.txt").write_text("mine")
     assert "notes.txt: is in the way" in run_cli(capsys, *export(model, output, "--overwrite"))[2]
     assert read_model(str(output)).settings.image_size == 32
+
+
+def test_another_kind_of_model_is_refused_before_its_weights_are_fetched(tmp_path, monkeypatch):
+    with mock_hub(monkeypatch, tmp_path / "cache") as hub:
+        hub.push("lab/gpt", {"config.json": b'{"model_type": "gpt2"}', "model.safetensors": b"large"})
+        with pytest.raises(UserError, match=r"lab/gpt: .*not the configuration of an OFA model"):
+            read_model("lab/gpt")
+        assert hub.downloads == ["config.json"]
+
+
+def test_a_run_records_its_commit_and_notices_new_weights_under_the_old_name(squares, tmp_path, monkeypatch):
+    keys = {"model": "lab/ours", "bins": None, "bpe_size": None, "steps": 1}
+    with mock_hub(monkeypatch, tmp_path / "cache") as hub:
+        commit = hub.push("lab/ours", saved(bundle_of(Variant()), tmp_path / "old"))
+        quick_train(squares, tmp_path / "run", **keys)
+        assert read_json(tmp_path / "run/run.json")["fingerprints"]["model"] == commit
+
+        hub.push("lab/ours", saved(bundle_of(Variant(priming="src")), tmp_path / "new"))
+        as_a_new_process()
+        with pytest.raises(UserError, match=f"add revision={commit}"):
+            quick_train(squares, tmp_path / "run", **keys)
+        assert quick_train(squares, tmp_path / "run", **keys, revision=commit).exists()

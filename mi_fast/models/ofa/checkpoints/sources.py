@@ -10,7 +10,7 @@ from mi_fast.models.ofa.checkpoints.scratch import PREFIX
 from mi_fast.models.ofa.tokens.vocabulary import TOKENIZER_FILES
 from mi_fast.models.runs import resolve_model
 from mi_fast.runtime import hub
-from mi_fast.runtime.errors import UserError
+from mi_fast.runtime.errors import UserError, located
 
 DEFAULT_TOKENIZER = "facebook/bart-base"
 
@@ -24,9 +24,21 @@ def _has_settings(folder: Path) -> bool:
     return (folder / SETTINGS_FILE).exists() or (folder / upstream.CONFIG_FILE).exists()
 
 
+def _check_before_fetching(name: str, revision: str | None) -> None:
+    """The weights of another kind of model may be many gigabytes."""
+    folder = hub.find_files(name, (SETTINGS_FILE, upstream.CONFIG_FILE), revision)
+    if not _has_settings(folder):
+        raise UserError(f"{name}: not a model: it has no {SETTINGS_FILE} or {upstream.CONFIG_FILE}")
+    if not (folder / SETTINGS_FILE).exists():
+        with located(name):
+            upstream.read_config(folder)
+
+
 def find_model(name: str, revision: str | None = None) -> Path:
     if name.startswith(PREFIX):
         raise UserError(f"{name} has no weights; it only serves as the start of training")
+    if hub.is_hub_name(name):
+        _check_before_fetching(name, revision)
     path = hub.find_whole_model(resolve_model(name), revision, also=MODEL_FILES)
     if not (path.is_file() or _has_settings(path)):
         raise UserError(f"{path}: not a model: it has no {SETTINGS_FILE}, {upstream.CONFIG_FILE} or model/ folder")

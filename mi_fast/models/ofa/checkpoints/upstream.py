@@ -106,13 +106,17 @@ def _architecture(config: Mapping[str, Any]) -> Architecture:
         raise UserError(f"not the configuration of an OFA model: {error} is missing or unknown") from None
 
 
+def read_config(folder: Path) -> Settings:
+    config = read_json(folder / CONFIG_FILE)
+    with located(folder / CONFIG_FILE):
+        return port_settings(_architecture(config), config)
+
+
 def read_hugging_face(folder: Path, tokenizer: Path) -> Bundle:
     if (folder / SETTINGS_FILE).exists():
         bundle, _ = read_all_but_weights(folder)
     else:
-        config = read_json(folder / CONFIG_FILE)
-        with located(folder / CONFIG_FILE):
-            settings = port_settings(_architecture(config), config)
+        settings = read_config(folder)
         vocabulary = Vocabulary.read(tokenizer, settings.codes, settings.bins)
         bundle = Bundle(weights={}, settings=settings, vocabulary=vocabulary, is_released=True)
     path = folder / _SAFETENSORS_FILE
