@@ -10,7 +10,7 @@ from mi_fast.benchmark.dirt import DirtyRecords
 from mi_fast.benchmark.discovery import check_names, find_image_tasks, find_text_tasks, has_files
 from mi_fast.benchmark.identity import DATASETS_WITH_GENOME_IDS, GENOME_CATALOG, PhotoIndex, read_aliases
 from mi_fast.benchmark.image_tasks import Destination
-from mi_fast.benchmark.jobs import DatasetJob, Job, group_by_dataset, shares_held_out_photos, sources_of, text_jobs
+from mi_fast.benchmark.jobs import DatasetJob, Job, group_by_source, shares_held_out_photos, sources_of, text_jobs
 from mi_fast.benchmark.natural_instructions import list_text_tasks
 from mi_fast.benchmark.output import OutputFolder, is_training_task, open_output
 from mi_fast.benchmark.registry import TASKS
@@ -125,7 +125,7 @@ def _prepare_datasets(
             DatasetJob(
                 root=raw, names=group, wanted=frozenset(names), index=index, settings=settings, destination=destination
             )
-            for group in group_by_dataset(tasks)
+            for group in group_by_source(tasks)
         ]
 
     sharing_photos = [name for name in TASKS if shares_held_out_photos(name) and has_files(raw, name)]

@@ -10,7 +10,7 @@ from mi_fast.benchmark.entries import Entry, Mark
 from mi_fast.benchmark.fields import EMPTY_BOX, text_options
 from mi_fast.benchmark.results import UNREADABLE_PHOTO
 from mi_fast.benchmark.sampling import random_order
-from mi_fast.schema.geometry import Box, Size, clip
+from mi_fast.schema.geometry import Box, Size, area, clip
 from mi_fast.schema.rows import Dropped, Record
 
 T = TypeVar("T")
@@ -46,7 +46,7 @@ class Draw(Generic[T]):
             from PIL import Image
 
             try:
-                with Image.open(self._root / photo.path) as image:
+                with Image.open(f"{self._root}/{photo.path}") as image:
                     photo.size = image.size
             except (OSError, ValueError, Image.DecompressionBombError):
                 raise Dropped(UNREADABLE_PHOTO) from None
@@ -54,18 +54,17 @@ class Draw(Generic[T]):
 
     def clipped(self, mark: Mark) -> Box | None:
         """The part of a mark that is inside the photo, if there is one."""
-        width, height = self.size
+        width, height = self._entry.photo.size or self.size
         x0, y0 = mark.x, mark.y
         x1, y1 = x0 + mark.width, y0 + mark.height
         if type(x1) is float or type(y1) is float:
             # Sums of floats carry noise, such as 491.20000000000005.
             x0, y0 = round(x0, _BOX_DECIMALS), round(y0, _BOX_DECIMALS)
             x1, y1 = round(x1, _BOX_DECIMALS), round(y1, _BOX_DECIMALS)
-        box = Box(x0, y0, x1, y1)
-        if x0 < 0 or y0 < 0 or x1 > width or y1 > height:
-            box = clip(box, width, height)
-        has_area = box.x0 < box.x1 and box.y0 < box.y1
-        return box if has_area else None
+        if 0 <= x0 < x1 <= width and 0 <= y0 < y1 <= height:
+            return Box(x0, y0, x1, y1)
+        box = clip((x0, y0, x1, y1), width, height)
+        return box if area(box) else None
 
     def box(self, mark: Mark) -> Box:
         """As `clipped`, for a box that the row cannot do without."""
@@ -75,8 +74,7 @@ class Draw(Generic[T]):
         return box
 
     def shuffled(self, items: Sequence[Item]) -> Iterator[Item]:
-        for position in random_order(len(items), self.rng):
-            yield items[position]
+        return map(items.__getitem__, random_order(len(items), self.rng))
 
     def strangers(self) -> Iterator[T]:
         """The data of some random entries on other photos."""

@@ -62,13 +62,13 @@ def text_key(text: str) -> str:
     return _NOT_ALPHANUMERIC.sub("", key)
 
 
-def plain_words(text: str) -> str:
+def _plain_words(text: str) -> str:
     return _NOT_ALPHANUMERIC.sub(" ", text.casefold()).strip()
 
 
 def contains_phrase(text: str, phrase: str) -> bool:
     """As whole words, whatever their case and punctuation."""
-    return f" {plain_words(phrase)} " in f" {plain_words(text)} "
+    return f" {_plain_words(phrase)} " in f" {_plain_words(text)} "
 
 
 def states_verdict(text: str) -> bool:
@@ -89,7 +89,10 @@ def text_options(target: str, wrong: Iterable[str], most: int | None = None) -> 
 
 
 def lies_on(box: Box, others: Iterable[Box]) -> bool:
-    return any(iou(box, other) >= SAME_PLACE_IOU for other in others)
+    for other in others:  # noqa: SIM110 (a build calls this millions of times, and `any` takes half as long again)
+        if iou(box, other) >= SAME_PLACE_IOU:
+            return True
+    return False
 
 
 def box_options(target: Box, wrong: Iterable[Box], most: int | None = None, same_iou: float = SAME_PLACE_IOU) -> Record:

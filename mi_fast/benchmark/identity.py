@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from msgspec import Struct
@@ -69,9 +70,9 @@ class PhotoIndex:
     def of(cls, aliases: Mapping[str, str], held_out_keys: Iterable[str]) -> "PhotoIndex":
         return cls(aliases=aliases, held_out=frozenset(aliases.get(key, key) for key in held_out_keys))
 
-    def is_held_out(self, key: str) -> bool:
-        main_key = self.aliases.get(key, key)
-        return main_key in self.held_out
+    @cached_property
+    def held_out_by_any_key(self) -> frozenset[str]:
+        return self.held_out | {alias for alias, key in self.aliases.items() if key in self.held_out}
 
     def is_for_validation(self, key: str, *, seed: int, fraction: float) -> bool:
         """Decided by a hash, so that every task and every worker puts a photo into the same split."""

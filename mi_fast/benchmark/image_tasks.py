@@ -50,7 +50,7 @@ def _usable_candidates(
     entries: Iterable[Entry[Any]],
     rows_in: Callable[[Any], int],
     *,
-    avoid: PhotoIndex | None,
+    avoid: frozenset[str],
     settings: Settings,
     result: TaskResult,
 ) -> _Candidates:
@@ -70,7 +70,7 @@ def _usable_candidates(
         elif not entry.photo.found:
             result.drop(MISSING_PHOTO, count)
             result.missing_photo = result.missing_photo or entry.photo.path
-        elif avoid is not None and avoid.is_held_out(entry.photo.key):
+        elif entry.photo.key in avoid:
             result.drop(HELD_OUT_PHOTO, count)
         else:
             usable.append(entry)
@@ -109,7 +109,7 @@ def write_image_task(
     for source in sources:
         result.drop_dirty(source.dirty)
     entries = chain.from_iterable(source.entries for source in sources)
-    avoid = index if is_training else None
+    avoid = index.held_out_by_any_key if is_training else frozenset()
     candidates = _usable_candidates(entries, derivation.rows_in, avoid=avoid, settings=settings, result=result)
     rng = Random(f"{settings.seed}/{name}")
 

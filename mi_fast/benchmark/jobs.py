@@ -124,18 +124,18 @@ def shares_held_out_photos(name: str) -> bool:
     return TASKS[name].split == "test" and any(source.shares_photos for source in DERIVATIONS[name].sources)
 
 
-def group_by_dataset(names: Sequence[str]) -> list[list[str]]:
-    """Tasks that have a dataset in common, directly or through a third task, end up in one group."""
-    datasets_of = {name: {source.dataset for source in DERIVATIONS[name].sources} for name in names}
-    dataset_groups: list[set[str]] = []
-    for datasets in datasets_of.values():
-        linked = [group for group in dataset_groups if group & datasets]
-        dataset_groups = [group for group in dataset_groups if group not in linked]
-        dataset_groups.append(datasets.union(*linked))
+def group_by_source(names: Sequence[str]) -> list[list[str]]:
+    """Tasks that have a source in common, directly or through a third task, end up in one group."""
+    sources_by_task = {name: set(DERIVATIONS[name].sources) for name in names}
+    source_groups: list[set[Source[Any]]] = []
+    for sources in sources_by_task.values():
+        linked = [group for group in source_groups if group & sources]
+        source_groups = [group for group in source_groups if group not in linked]
+        source_groups.append(sources.union(*linked))
 
     task_groups = []
-    for group in dataset_groups:
-        task_groups.append([name for name in names if datasets_of[name] <= group])
+    for group in source_groups:
+        task_groups.append([name for name in names if sources_by_task[name] <= group])
     return task_groups
 
 

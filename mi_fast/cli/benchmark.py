@@ -120,7 +120,7 @@ def build(
     ] = False,
     seed: options.Seed = 0,
     workers: Annotated[
-        int | None, Option(min=1, help="Datasets read at once; the largest take over 1 GB. [default: cores, up to 8]")
+        int | None, Option(min=1, help="Files read at once; the largest take over 1 GB. [default: cores, up to 8]")
     ] = None,
     overwrite: options.Overwrite = False,
 ) -> None:

@@ -1,13 +1,15 @@
 """Whether words and boxes belong together, and which do."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import islice, product
 from typing import Any
 
 from mi_fast.benchmark.derivation import task
 from mi_fast.benchmark.draw import Draw
-from mi_fast.benchmark.fields import box_options, lies_on, plain_words, text_options, tidy
+from mi_fast.benchmark.fields import box_options, lies_on, text_options, tidy
 from mi_fast.benchmark.readers import coco, coco_text, refcoco, visual_genome
 from mi_fast.benchmark.sampling import random_order
 from mi_fast.benchmark.tasks.box_sizes import Proposal, options_of_any_size
@@ -38,6 +40,7 @@ _NOTHING_IS_MISSING = "None"
 _MISSING_OBJECT_OPTIONS = 3
 _MOST_TRIES = 8
 _ONE_ANSWER_ONLY = "the photo's objects allow only one of the answers"
+_WORD = re.compile(r"\w+")
 _FILLER_WORDS = frozenset(("a", "an", "the", "is", "are", "this", "that", "these", "there", "of"))
 
 
@@ -55,9 +58,14 @@ def _wrong_captions(draw: Draw[Regions], caption: str, box: Box) -> Iterator[str
     return (other for other in others if not _says_the_same(other, caption))
 
 
+@lru_cache(maxsize=8)  # A row compares one caption with many.
+def _telling_words(caption: str) -> frozenset[str]:
+    return frozenset(_WORD.findall(caption.casefold())) - _FILLER_WORDS
+
+
 def _says_the_same(first: str, second: str) -> bool:
     """As "a white mouse" and "the mouse is white" do, or one says less, as "mouse" does."""
-    first_words, second_words = (set(plain_words(text).split()) - _FILLER_WORDS for text in (first, second))
+    first_words, second_words = _telling_words(first), _telling_words(second)
     return first_words <= second_words or second_words <= first_words
 
 
@@ -113,13 +121,17 @@ def select_object(draw: Draw[Objects]) -> Record:
     return {"text": category} | box_options(box, wrong)
 
 
-def _pairs(draw: Draw[Objects]) -> Iterator[tuple[PlacedObject, PlacedObject]]:
-    """Pairs of single objects that are each in a place of their own, in random order."""
-    objects = placed_objects(draw, single_objects(draw.data))
+def _random_pair(draw: Draw[Objects], *, are_alike: bool) -> list[PlacedObject]:
+    """Two single objects, each in a place of its own, of one category or of two."""
+    objects = single_objects(draw.data)
     for number in random_order(len(objects) ** 2, draw.rng):
-        first, second = (objects[position] for position in divmod(number, len(objects)))
-        if not lies_on(first.box, [second.box]):
-            yield first, second
+        first_position, second_position = divmod(number, len(objects))
+        first, second = objects[first_position], objects[second_position]
+        if (first.text == second.text) == are_alike:
+            placed = placed_objects(draw, [first, second])
+            if len(placed) == 2 and not lies_on(placed[0].box, [placed[1].box]):
+                return placed
+    raise Dropped(_ONE_ANSWER_ONLY)
 
 
 @task("object_match", coco.objects, rows_in=one_if_objects(least=2))
@@ -129,10 +141,8 @@ def same_category(draw: Draw[Objects]) -> Record:
     if not 1 < len(counts) < counts.total():
         raise Dropped(_ONE_ANSWER_ONLY)
     are_alike = draw.rng.random() < 0.5
-    for first, second in _pairs(draw):
-        if (first.category == second.category) == are_alike:
-            return {"region": first.box, "other_region": second.box} | draw.yes_or_no(are_alike)
-    raise Dropped(_ONE_ANSWER_ONLY)
+    first, second = _random_pair(draw, are_alike=are_alike)
+    return {"region": first.box, "other_region": second.box} | draw.yes_or_no(are_alike)
 
 
 def _objects_apart(draw: Draw[Objects]) -> list[PlacedObject]:

@@ -34,12 +34,18 @@ def _by_label(marks: Sequence[Mark]) -> dict[str, list[Mark]]:
 
 def nests_with(box: Box, others: Iterable[Box]) -> bool:
     """Whether it is mostly inside one of the others, or one of them inside it. A caption of either may fit both."""
-    return any(intersection(box, other) >= _NESTED_SHARE * min(area(box), area(other)) for other in others)
+    for other in others:
+        shared = intersection(box, other)
+        if shared and shared >= _NESTED_SHARE * min(area(box), area(other)):
+            return True
+    return False
 
 
 def mark_iou(first: Mark, second: Mark) -> float:
     """Of the boxes as annotated."""
-    return iou(*((mark.x, mark.y, mark.x + mark.width, mark.y + mark.height) for mark in (first, second)))
+    first_corners = (first.x, first.y, first.x + first.width, first.y + first.height)
+    second_corners = (second.x, second.y, second.x + second.width, second.y + second.height)
+    return iou(first_corners, second_corners)
 
 
 def is_same_box(first: Mark, second: Mark) -> bool:

@@ -18,7 +18,9 @@ from mi_fast.schema.rows import Dropped, Record
 
 _LEAST_REGIONS = 4
 _WRONG_BOXES = 3
-_BOXES_COMPARED = 20  # Enough to find wrong boxes of any size, and quicker than all of a photo's fifty.
+_FEW_BOXES = 14
+_GIVENS_AMONG_FEW = 6
+_MORE_BOXES = 36
 _ANSWERS_TRIED = 4  # For one given region.
 _TIE_PX = 0.5  # Overlaps that differ by less are equal.
 _MOST_TRIES = 16
@@ -68,12 +70,23 @@ def _ask_about_some_region(draw: Draw[Regions], ask: Callable[[Box], Record]) ->
     raise Dropped(_NO_SUCH_REGION)
 
 
+def _givens_and_others(draw: Draw[Regions]) -> Iterator[tuple[Box, list[Box]]]:
+    """A few regions mostly suffice. More are looked at before a row is dropped, since drops would favour some sizes."""
+    regions = _random_regions(draw)
+    boxes = list(islice(regions, _FEW_BOXES))
+    for given in boxes[:_GIVENS_AMONG_FEW]:
+        yield given, boxes
+    boxes += islice(regions, _MORE_BOXES)
+    for given in boxes:
+        yield given, boxes
+
+
 def _proposals(draw: Draw[Regions], *, answer_overlaps: bool, is_wrong: _IsWrong) -> Iterator[Proposal]:
     """Each of some regions as the given one, with a few of the others as its answer."""
-    boxes = list(islice(_random_regions(draw), _BOXES_COMPARED))
-    for given in boxes:
+    for given, boxes in _givens_and_others(draw):
         measured = [(box, intersection(box, given)) for box in boxes]
-        others = [(box, overlap) for box, overlap in measured if not (overlap and _is_copy(box, given))]
+        copy_overlap = SAME_BOX_IOU * area(given)  # A copy shares at least this, which is quicker to test.
+        others = [(box, overlap) for box, overlap in measured if overlap < copy_overlap or not _is_copy(box, given)]
         answers = [(box, overlap) for box, overlap in others if bool(overlap) == answer_overlaps]
         for answer, answer_overlap in islice(draw.shuffled(answers), _ANSWERS_TRIED):
             wrong = [box for box, overlap in others if is_wrong(overlap, answer_overlap)]

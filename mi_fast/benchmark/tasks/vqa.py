@@ -11,7 +11,6 @@ from mi_fast.benchmark.fields import (
     SAME_BOX_IOU,
     box_options,
     text_answers,
-    text_key,
     text_options,
     tidy,
     voted_answer,
@@ -41,8 +40,8 @@ def open_domain(draw: Draw[Sequence[Question]]) -> Record:
     """Visual Genome asks some questions of a photo twice, with other answers."""
     question = draw.data[draw.index]
     fields = _answered(question)
-    key = text_key(question.text)
-    answers = [answer for other in draw.data if text_key(other.text) == key for answer in other.answers]
+    asked = question.text.casefold()
+    answers = [answer for other in draw.data if other.text.casefold() == asked for answer in other.answers]
     return fields | text_answers(fields["target"], answers)
 
 
