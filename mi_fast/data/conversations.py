@@ -31,13 +31,13 @@ def _written_turns(record: Mapping[str, Any]) -> Sequence[Any] | None:
     """None for anything else under these keys, such as a list of texts that fills a slot."""
     written: Any = first_present(record, CONVERSATION_KEYS)
     if isinstance(written, str) and _STARTS_AS_TURNS.match(written):  # A column of JSON texts.
-        written = parse_literal(written)
+        parsed = parse_literal(written)
+        return parsed if isinstance(parsed, list) else None
     if isinstance(written, Mapping) and all(isinstance(column, list) for column in written.values()):
         # `datasets` stores a Sequence of objects as an object of lists.
         return [dict(zip(written, values)) for values in zip(*written.values())] or None
-    if isinstance(written, list | tuple) and written and isinstance(written[0], Mapping):
-        return written
-    return None
+    is_list = isinstance(written, list | tuple) and len(written) > 0
+    return written if is_list and isinstance(written[0], Mapping) else None
 
 
 def is_conversation(record: Mapping[str, Any]) -> bool:

@@ -23,7 +23,7 @@ _BASELINE_ROWS = 2000  # A sample of this size puts a score within about two poi
 
 def _digest(row: Row) -> int:
     """A number that repeated rows share, in whatever order they list their options."""
-    image = row.image.name if row.image else None
+    image = hash(row.image)  # Copies of an embedded picture are equal sources, though each has its own name.
     content = repr((row.templates, image, row.fields, sorted(map(repr, row.options)), row.target))
     return int.from_bytes(hashlib.blake2b(content.encode(), digest_size=8).digest())
 
