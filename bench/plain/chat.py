@@ -63,6 +63,19 @@ class GenerateLoop:
         return (logits.amax(dim=1) - logits.gather(1, answer.T)[:, 0]).max().item()
 
 
+class _WithoutEmptyMedia:
+    """lmms-eval 0.7 passes `audios=[]`, which transformers 5.27 refuses, and pads on the tokenizer's side."""
+
+    def __init__(self, processor: Any) -> None:
+        self._processor = processor
+
+    def __call__(self, *, audios: list, videos: list, **arguments: Any) -> Any:
+        return self._processor(padding_side="left", **arguments)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._processor, name)
+
+
 class LmmsEval:
     """Its `huggingface` model, which is always in bf16, without the start-up of its tasks."""
 
@@ -70,8 +83,7 @@ class LmmsEval:
         from lmms_eval.models.chat.huggingface import Huggingface
 
         self._model = Huggingface(pretrained=str(folder), device=str(device), device_map=str(device))
-        self._model.processor.image_processor = processor.image_processor  # It has no setting for the size.
-        self._model.processor.tokenizer.padding_side = "left"
+        self._model.processor = _WithoutEmptyMedia(processor)  # It has no setting for the pictures' size.
 
     def answers(self, asks: Sequence[Ask], batch_size: int, max_tokens: int) -> list[str]:
         images = _opened(asks)

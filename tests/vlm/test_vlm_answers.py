@@ -3,6 +3,7 @@
 import json
 from functools import cache
 from itertools import pairwise
+from string import ascii_letters
 
 import pytest
 
@@ -10,7 +11,7 @@ import mi_fast
 from mi_fast.kernels import backend
 from mi_fast.models.transformers.answering import heads, ranking, shared
 from tests.support import read_jsonl, run_cli
-from tests.tiny_vlms import FAMILIES
+from tests.tiny_vlms import END, FAMILIES
 from tests.vlm.library import Library
 
 SHARING = ["llava", "idefics3", "qwen2_5_vl", "gemma3"]
@@ -173,23 +174,25 @@ def test_the_tower_runs_once_a_picture_however_many_batches_ask_about_it(sharing
 
 def test_the_best_options_are_found_without_scoring_all(loaded, photos):
     model = loaded("llava")
-    options = [f"{first}{second}" for first in "abcdefghijklmnopqrstuvwxyz0123456789" for second in "xyz"]
+    options = list(ascii_letters)
     rows = [{"image": photos[0], "instruction": "Which?", "options": options}]
     head = model.answerer.model.lm_head
     nodes = []
 
-    def sharpen(_, inputs, logits):
+    def sure_to_end(_, inputs, logits):
+        """As a trained model is, after a whole option."""
+        if logits.shape[1] > 1:
+            logits[..., END] += 10
         nodes.append(logits.shape[1])
-        return logits * 10
 
-    with head.register_forward_hook(sharpen):
+    with head.register_forward_hook(sure_to_end):
         (of_all,) = model.predict(rows)
         all_nodes = sum(nodes)
         (best,) = model.predict(rows, top=2)
     expected = sorted(of_all["options"], key=lambda option: -option["logprob"])[:2]
     assert [option["option"] for option in best["options"]] == [option["option"] for option in expected]
     assert logprobs([best]) == pytest.approx([option["logprob"] for option in expected], abs=1e-3)
-    assert sum(nodes) - all_nodes < all_nodes
+    assert sum(nodes) - all_nodes < all_nodes / 2
 
 
 def test_a_model_that_cannot_share_says_so_or_is_refused(tiny, capsys):

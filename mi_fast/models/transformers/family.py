@@ -35,11 +35,14 @@ class TransformersFamily(Family):
 
     def row_rules(self, name: str) -> "ModelRules":
         from mi_fast.data.model_rules import ModelRules
+        from mi_fast.models.chat.codec import check_row
         from mi_fast.models.transformers import sources
         from mi_fast.models.transformers.settings import Settings
 
         settings = Settings.read(sources.find_processor(name))
-        return ModelRules(instructions=settings.instructions, task_names=settings.prompt_mode == "task_name")
+        return ModelRules(
+            instructions=settings.instructions, task_names=settings.prompt_mode == "task_name", check_row=check_row
+        )
 
     def training(self) -> "Trainable":
         require_extra("transformers", "training a transformers model")
