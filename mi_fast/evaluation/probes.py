@@ -132,7 +132,7 @@ def run_probes(setting: Setting, output: Path, decoding: Decoding, *, overwrite:
 
 
 def _print_discrimination(found: dict[str, Any], title: str) -> None:
-    overall = found | {"rows": sum(task["rows"] for task in found["tasks"].values())}
+    overall: dict[str, Any] = found | {"rows": sum(task["rows"] for task in found["tasks"].values())}
     rows = []
     for name, task in [*found["tasks"].items(), ("mean", overall)]:
         figures = [figure(task[key]) for key in ("own", "other", "gap", "baseline")]

@@ -29,7 +29,7 @@ _FilledColumn = tuple[Column, Sequence[Cell]]
 
 
 def _by_key(scores: Scores) -> dict[_Key, MetricScore]:
-    by_key = {}
+    by_key: dict[_Key, MetricScore] = {}
     for task, headline in scores.tasks.items():
         by_key[_Key(task, headline.metric, headline.decode)] = headline
         if strict := headline.strict:
@@ -217,7 +217,7 @@ def text_scores(comparison: Comparison) -> Table | None:
 
 
 def class_scores(comparison: Comparison) -> Table | None:
-    rows = []
+    rows: list[list[Cell]] = []
     for contender in comparison.scored:
         for name, task in contender.scores[0].tasks.items():
             for label, score in task.classes.items():
