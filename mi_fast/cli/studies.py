@@ -109,7 +109,12 @@ app.command()(probe)
 
 @app.command()
 def report(
-    folders: Annotated[list[Path], typer.Argument(help="Runs, evaluations, analyses, studies, or folders of them.")],
+    folders: Annotated[
+        list[Path],
+        typer.Argument(
+            help="Runs, evaluations, analyses, studies, folders of them, or files that `score --json` printed."
+        ),
+    ],
     output: Annotated[Path, Option(help="The page. Its tables go into a folder beside it.")] = Path("report.html"),
     overwrite: options.Overwrite = False,
 ) -> None:

@@ -128,7 +128,7 @@ class Corpus:
             keys = without(keys, *_MULTIMODAL_KEYS)
             has_validation = keys.get("valid_data") or keys.get("valid_fraction")
             if not has_validation:
-                keys = without(keys, "eval_every")
+                keys = without(keys, "eval_every", "patience")
         if keys.get("clusters") and not self._config.clusters:
             keys = self._with_present_clusters(keys)
         if keys.get("templates_per_task") and self._uses_every_template(keys["templates_per_task"]):

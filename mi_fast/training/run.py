@@ -57,6 +57,7 @@ def train(
                 trainer.train()
                 _summarise(trainer)
     say(f"The model is in {run.model}")
+    ranks.first(run.say_best)
     return run.model
 
 

@@ -8,7 +8,6 @@ from typing import Any
 
 import torch
 from safetensors import SafetensorError
-from transformers.utils import logging
 
 from mi_fast.models.transformers import reading, sources
 from mi_fast.models.transformers.settings import Settings
@@ -19,9 +18,9 @@ _ONE_FILE = "10000GB"  # As the largest shard. The names of a model's files are 
 @contextmanager
 def _writing(folder: Path) -> Iterator[None]:
     """A full disk must arrive as an OSError, which costs a checkpoint and not the run."""
-    logging.disable_progress_bar()
     try:
-        yield
+        with reading.quietly():
+            yield
     except SafetensorError as error:
         raise OSError(errno.EIO, str(error), str(folder)) from None
 

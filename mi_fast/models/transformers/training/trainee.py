@@ -22,6 +22,7 @@ from mi_fast.models.transformers.answering.answerer import TransformersAnswerer
 from mi_fast.models.transformers.features import takes_features
 from mi_fast.models.transformers.inputs import Inputs
 from mi_fast.models.transformers.settings import Settings
+from mi_fast.models.transformers.training.cpu_attention import use_plain_attention
 from mi_fast.models.transformers.training.cutting import Cutter, Pass
 from mi_fast.models.transformers.training.dealing import own_share
 from mi_fast.models.transformers.training.encoding import Encoder, Framed
@@ -90,6 +91,8 @@ class TransformersTrainee(Trainee):
     def place(self, model: nn.Module, device: torch.device, dtype: torch.dtype) -> None:
         network = self._network
         reading.with_dtype(network.whole, dtype).to(device)
+        if device.type == "cpu" and dtype != torch.float16:  # Scores can overflow fp16.
+            use_plain_attention(network.whole.get_decoder())
         keys = self._keys
         caches = self._takes_features and keys.freeze_vision
         self._encoder = Encoder(
