@@ -46,8 +46,8 @@ def measure_all(root: Path, rows: int, concurrencies: Sequence[int], latency_ms:
     data = _write_rows(root, rows)
     prompts = rows * len(INSTRUCTIONS)
     for line_format in ("prompts", "messages"):
-        flags = "--data", data, "--format", line_format, "--output", root / f"{line_format}.jsonl"
-        yield timed(f"render --format {line_format}", f"{rows:,} rows", "render", *flags)
+        rendering = "--data", data, "--format", line_format, "--output", root / f"{line_format}.jsonl"
+        yield timed(f"render --format {line_format}", f"{rows:,} rows", "render", *rendering)
     with serving(reply) as server:
         model = "--model", "openai:stand-in", "--endpoint", server.url
         yield timed("predict --model openai:NAME", "one question", "predict", *model, "--instruction", "Hello?")

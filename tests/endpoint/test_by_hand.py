@@ -4,6 +4,7 @@ import io
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from PIL import Image, ImageColor
@@ -93,3 +94,15 @@ def test_a_drawing_never_replaces_a_photo(server, flags, photo, tmp_path, capsys
         question = ["--instruction", "Where?", "--answer", "box", "--image", photo]
         assert run_cli(capsys, "predict", *flags, *question, "--draw", target, "--overwrite")[0] == 1
         assert Image.open(target).getcolors() == [(200 * 100, (255, 255, 255))]
+
+
+def test_ofa_takes_the_same_flags(photo, tmp_path, capsys, monkeypatch):
+    model = Path(__file__).parents[1] / "stored" / "v1" / "run" / "checkpoints" / "step-00000002"
+    typed(monkeypatch, b"{", b"What is beside <REGION>?")
+    question = ["--input", "-", "--image", photo, "--region", "10,10,50,50", "--answer", "box"]
+    _, shown, said = run_cli(capsys, "predict", "--model", model, *question, "--draw", tmp_path, "--show-prompt")
+    bad, good = map(json.loads, shown.splitlines())
+    assert bad["error"] in said
+    assert len(good["prediction"]) == 4
+    assert good["prompt"].count("<bin_") == 4
+    assert Image.open(good["drawing"]).size == (200, 100)
