@@ -35,12 +35,13 @@ class AnswerCounts:
         self._answered: list[Counter[AnsweredRow]] = [Counter() for _ in range(instructions)]  # By instruction.
 
     def add(self, line: Prediction) -> None:
-        if line.is_truncated:
+        is_option = bool(meant_options(line.value, line.options))
+        if line.is_truncated and not is_option:  # After an option, only its explanation was cut.
             self.truncated += 1
         asks_for_box = all(right.kind in BOX_OUTPUTS and right.boxes for right in line.references)
         if asks_for_box and line.written.kind == "text":
             self.without_box += 1
-        if line.options and not meant_options(line.value, line.options):
+        if line.options and not is_option:
             self.unmatched += 1
         if self.gives_one_answer:
             first = self._first_answers.setdefault(line.instruction, line.value)

@@ -21,9 +21,10 @@ class Mention:
     is_announced: bool  # "The answer is cat."
     is_alone: bool  # It opens its sentence and fills its clause: "Cat, since it has whiskers."
     is_denied: bool  # "It is not a cat."
+    is_recited: bool  # "The options are cat and dog."
     is_asserted: bool  # It is under no negation, condition or question, however distant.
     is_alternative: bool  # It stands next to "or".
-    is_in_doubt: bool  # Its sentence asks or wavers.
+    is_in_doubt: bool  # Its sentence asks or wavers, or it can be nothing but an answer.
 
 
 class _Spellings(NamedTuple):
@@ -41,10 +42,16 @@ class _Span(NamedTuple):
 def _spellings(options: tuple[Value, ...]) -> _Spellings:
     positions: dict[tuple[str, ...], int | None] = {}
     lengths: dict[str, set[int]] = {}
-    for position, option in enumerate(options):
-        if spelling := tuple(word.text for word in words(option.text)):
+    worded = [words(option.text) for option in options]
+    for position, own in enumerate(worded):
+        if spelling := tuple(word.text for word in own):
             positions[spelling] = None if spelling in positions else position
-            lengths.setdefault(spelling[0], set()).add(len(spelling))
+    # Of "yes, it is so" and "no, it is not so", the first word is enough.
+    first_clauses = [tuple(word.text for word in own if word.clause == own[0].clause) for own in worded]
+    if sorted(first_clauses) == [("no",), ("yes",)]:
+        positions |= {spelling: position for position, spelling in enumerate(first_clauses)}
+    for spelling in positions:
+        lengths.setdefault(spelling[0], set()).add(len(spelling))
     return _Spellings(positions, {first: sorted(own, reverse=True) for first, own in lengths.items()})
 
 
@@ -129,28 +136,45 @@ class _Reading:
         nearest = next(dropwhile(self._is_filler, self._before(span)), None)
         return nearest is not None and self._texts[nearest] in vocabulary.ANNOUNCERS
 
+    def _is_of_a_list(self, index: int) -> bool:
+        return self._is_filler(index) or index in self._in_option or self._texts[index] in ("or", "are")
+
+    def _is_recited(self, span: _Span) -> bool:
+        """The list may have a line for each option, but no sentence of its own, such as "It is a cat"."""
+        if any(self._texts[index] in vocabulary.SUBJECTS for index in takewhile(self._is_filler, self._before(span))):
+            return False
+        nearest = next(dropwhile(self._is_of_a_list, self._before(span)), None)
+        if nearest is None or self._texts[nearest] not in vocabulary.RECITALS:
+            return False
+        return nearest == 0 or self._ends_clause(nearest - 1) or self._texts[nearest - 1] in vocabulary.BEFORE_RECITALS
+
     def _is_denied_before(self, span: _Span) -> bool:
         """Also as an item of a list: "not a cat, dog or bird"."""
-
-        def is_of_the_list(index: int) -> bool:
-            return self._is_filler(index) or index in self._in_option or self._texts[index] == "or"
-
-        nearest = next(dropwhile(is_of_the_list, self._before_in_sentence(span)), None)
+        nearest = next(dropwhile(self._is_of_a_list, self._before_in_sentence(span)), None)
         return nearest is not None and self._negates(nearest) and self._is_supposed[span.start]
 
-    def _is_denied_after(self, span: _Span) -> bool:
-        """As in "Cat is wrong", "Cat doesn't fit" or "Cat: no"."""
+    def _negation_after(self, span: _Span) -> int | None:
+        """Where the negation is in "Cat is wrong", "Cat doesn't fit" or "Cat: no"."""
         after = [word.text for word in self._after_in_sentence(span)]
         if len(after) == 1 and span.end not in self._in_option:
-            return after[0] in vocabulary.NEGATIONS
-        if not after or self._ends_clause(span.end - 1):
-            return False
-        is_subject = after[0] in vocabulary.AUXILIARIES or after[0] in vocabulary.NEGATED_VERBS
-        return is_subject and not vocabulary.NEGATIONS.isdisjoint(after[:_WORDS_OF_A_VERDICT])
+            return span.end if after[0] in vocabulary.NEGATIONS else None
+        if not after or self._ends_clause(span.end - 1) or self._texts[span.start : span.end + 1] == ("no", "it"):
+            return None
+        if after[0] not in vocabulary.AUXILIARIES and after[0] not in vocabulary.NEGATED_VERBS:
+            return None
+        verdict = enumerate(after[:_WORDS_OF_A_VERDICT], start=span.end)
+        return next((index for index, word in verdict if word in vocabulary.NEGATIONS), None)
+
+    def _rules_out(self, negation: int) -> bool:
+        if self._ends_clause(negation):
+            return True
+        following = self._texts[negation + 1]
+        return following in vocabulary.VERDICTS or following in vocabulary.TURNS
 
     def _mention(self, span: _Span) -> Mention:
         first = self._words[span.start]
-        is_denied = self._is_denied_before(span) or self._is_denied_after(span)
+        negation_after = self._negation_after(span)
+        is_truth_value = span.end == span.start + 1 and first.text in vocabulary.TRUTH_VALUES
         previous = next(dropwhile(self._is_filler, self._before_in_sentence(span)), None)
         follows_or = previous is not None and self._texts[previous] == "or"
         return Mention(
@@ -158,10 +182,11 @@ class _Reading:
             sentence=first.sentence,
             is_announced=self._is_announced(span),
             is_alone=previous is None and self._ends_clause(span.end - 1),
-            is_denied=is_denied,
-            is_asserted=not (is_denied or first.is_in_question or self._is_supposed[span.start]),
+            is_denied=self._is_denied_before(span) or (negation_after is not None and self._rules_out(negation_after)),
+            is_recited=self._is_recited(span),
+            is_asserted=negation_after is None and not (first.is_in_question or self._is_supposed[span.start]),
             is_alternative=follows_or or self._texts[span.end : span.end + 1] == ("or",),
-            is_in_doubt=first.sentence in self._doubting,
+            is_in_doubt=is_truth_value or first.sentence in self._doubting,
         )
 
     def mentions(self) -> list[Mention]:

@@ -5,6 +5,7 @@ An answer that is an option, or is a right answer to the letter, stays as it is.
 With options, the answer is the option that the text announces ("The answer is cat"), else the one with which it opens
 a sentence ("Cat. It has whiskers"), else the only one that it names. There is none if the text negates that option, or
 offers another as well: in the same way, in the same sentence, or in a later sentence of doubt ("It could be a dog").
+A recital ("The options are ...") offers nothing.
 
 Without options, the answer follows the last "Answer:" or "the answer is", else starts the text. It has as many
 sentences as the longest right answer. If that is yes or no, "Yes, it is" is yes, and a hedge is no answer.
@@ -47,7 +48,7 @@ def _from_announcement_on(mentions: list[Mention]) -> list[Mention]:
 
 def _chosen(mentions: list[Mention]) -> int | None:
     """The position of the one option that the text commits to."""
-    mentions = _from_announcement_on(mentions)
+    mentions = _from_announcement_on([mention for mention in mentions if not mention.is_recited])
     asserted = [mention for mention in mentions if mention.is_asserted]
     stated = [mention for mention in asserted if mention.is_announced or mention.is_alone]
     if not asserted:
