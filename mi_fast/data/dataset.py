@@ -1,98 +1,35 @@
 """Rows that stay on disk, and are read and parsed one at a time."""
 
-import hashlib
 import os
-import re
-import tempfile
 import zlib
 from bisect import bisect_right
-from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import closing
-from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import groupby, islice
+from itertools import groupby
 from pathlib import Path
-from typing import IO, Any
 
-import msgspec
 import numpy as np
 
 from mi_fast.data import formats
 from mi_fast.data.columns import Columns, check_columns
-from mi_fast.data.conversations import is_conversation
 from mi_fast.data.formats import Report, fail
 from mi_fast.data.image_sources import find_image
 from mi_fast.data.image_sources.embedded import EmbeddedPicture
+from mi_fast.data.indexing import IndexedFile, Indexer, head_of, stamp_of
 from mi_fast.data.instructions import Instructions, SavedTasks
-from mi_fast.data.picture_forms import is_picture_text
 from mi_fast.data.row_files import RowFile
-from mi_fast.data.row_index import RowIndex
 from mi_fast.data.row_settings import RowSettings
 from mi_fast.data.rows import RowParser, decide_for_text, has_text_answers
-from mi_fast.data.wrong_places import WrongPlace, check_first_record
 from mi_fast.runtime.console import say
 from mi_fast.runtime.errors import UserError, located
-from mi_fast.runtime.files import naming
 from mi_fast.schema.images import ImageSource
-from mi_fast.schema.rows import Dropped, Record, Row
+from mi_fast.schema.rows import Record, Row
 from mi_fast.schema.splits import SPLITS
 from mi_fast.schema.tasks import BuiltIns
 
-_SHARD_NUMBER = re.compile(r"(?<=.)[-_.]\d+-of-\d+(-[0-9a-f]{16})?$")  # train-00000-of-00004
-
-
-class _Head(msgspec.Struct, gc=False):
-    """What the index needs of a row; skipping the rest is several times faster than parsing it."""
-
-    task: Any = None
-    image: Any = None
-    task_name: Any = None  # A sign of a row in the benchmark's original format.
-    conversations: Any = None
-    messages: Any = None
-
-
-_head_decoder = msgspec.json.Decoder(_Head)
-
-
-def _head_of(line: bytes) -> _Head:
-    try:
-        return _head_decoder.decode(line)
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-        formats.parse_line(line)  # Raises a clearer error.
-        raise
-
-
-def _check_holds_rows(path: Path) -> None:
-    """Goes by the first line of a JSONL file. If that is no record, its fault is reported in its turn."""
-    for _, _, line in islice(formats.lines(path), 1):
-        try:
-            record = formats.parse_line(line)
-        except UserError:
-            return
-        check_first_record(path, record)
-
-
-@dataclass(eq=False)
-class _File:
-    path: Path
-    folder: str
-    first_row: int  # Its index in the dataset.
-    unnamed_task: str  # The task of a row that names none.
-    is_converted: bool = False  # If so, its rows are in the spool, the dataset's temporary file.
-    stamp: tuple[int, int] | None = None  # To notice a change after it was indexed.
-    shared: Record = field(default_factory=dict)  # Keys that all its rows have, such as a long list of options.
-
-
-def _stamp(status: os.stat_result) -> tuple[int, int]:
-    return status.st_size, status.st_mtime_ns
-
 
 class Dataset:
-    """Plain JSONL is read in place. Any other rows go into a temporary file, without the pictures that they hold.
-
-    A row that names no task has its file's name as one. The shards of a file share it, unless `shards_apart` is set.
-    """
+    """The rows of `paths`, in order. `Indexer` says what the other arguments mean."""
 
     def __init__(
         self,
@@ -103,135 +40,39 @@ class Dataset:
         columns: Columns | None = None,
         shards_apart: bool = False,
     ) -> None:
-        self.parser = parser
-        self.files: list[_File] = []
-        self.dropped: Counter[str] = Counter()
-        self._built_ins = parser.built_ins
-        self._report = report
-        self._columns = columns or {}
-        self._index = RowIndex()
-        self._spool: IO[bytes] | None = None
-        self._spool_size = 0
-        self._answers_in_text: dict[str, bool] = {}
-
-        digest = hashlib.sha256()
+        indexer = Indexer(parser, columns or {}, report, shards_apart=shards_apart)
         for path in paths:
-            name = formats.stem_of(path)
-            unnamed_task = name if shards_apart else _SHARD_NUMBER.sub("", name)
-            file = _File(path, folder=str(path.parent), first_row=len(self), unnamed_task=unnamed_task)
-            self.files.append(file)
-            try:
-                digest.update(self._index_file(file))
-            except WrongPlace:
-                raise
-            except UserError as error:
-                report(error)
-        self.fingerprint = digest.hexdigest()[:16]
-        self.task_names = self._index.task_names
+            indexer.add(path)
+        self.parser = parser
+        self.files = indexer.files
+        self.dropped = indexer.dropped
+        self.fingerprint = indexer.digest.hexdigest()[:16]
+        self.task_names = indexer.index.task_names
+        self._built_ins = parser.built_ins
+        self._index = indexer.index
+        self._spool = indexer.spool
         self._first_rows = [file.first_row for file in self.files]
+        self._answers_in_text: dict[str, bool] = {}
         for reason, count in self.dropped.items():
             say(f"Dropped {count:,} of {self._built_ins.name}'s rows: {reason}")
-
-    def _index_file(self, file: _File) -> bytes:
-        """Returns a digest of its content."""
-        if self._columns or not (formats.is_seekable_jsonl(file.path) and self._index_in_place(file)):
-            source = RowFile(file.path, self._columns, self._report)
-            with naming(tempfile.gettempdir()):  # If that disk is full, the error says which one it is.
-                digest = self._index_converted(file, source)
-            if source.has_pictures or self._columns:  # The references tell the pictures without a second reading.
-                return digest
-        with file.path.open("rb") as content:
-            return hashlib.file_digest(content, "sha256").digest()
-
-    def _needs_converting(self, head: _Head, line: bytes) -> bool:
-        image = head.image
-        if image and (not isinstance(image, str) or is_picture_text(image)):
-            return True
-        if head.task_name is None and head.conversations is None and head.messages is None:
-            return False
-        record = formats.parse_line(line)
-        return is_conversation(record) or self._built_ins.is_upstream_row(record)
-
-    def _index_in_place(self, file: _File) -> bool:
-        """False, with nothing added, if the file turns out to hold rows that must be converted."""
-        _check_holds_rows(file.path)
-        file.stamp = _stamp(file.path.stat())
-        faults = []  # Held back, since a file that is converted after all reports its faults then.
-        for number, offset, line in formats.lines(file.path):
-            try:
-                head = _head_of(line)
-                if self._needs_converting(head, line):
-                    self._index.forget_from(file.first_row)
-                    return False
-                self._index.add(
-                    line_number=number,
-                    offset=offset,
-                    size=len(line),
-                    task=head.task,
-                    unnamed_task=file.unnamed_task,
-                    image=head.image,
-                )
-            except UserError as error:
-                faults.append(f"{file.path}:{number}: {error}")
-                if self._report is fail:
-                    break
-        for fault in faults:
-            self._report(UserError(fault))
-        return True
-
-    def _spool_record(self, spool: IO[bytes], file: _File, number: int, record: Record) -> bytes:
-        line = msgspec.json.encode(record, enc_hook=str)
-        self._index.add(
-            line_number=number,
-            offset=self._spool_size,
-            size=len(line),
-            task=record.get("task"),
-            unnamed_task=file.unnamed_task,
-            image=record.get("image"),
-        )
-        self._spool_size += spool.write(line)
-        return line
-
-    def _index_converted(self, file: _File, source: RowFile) -> bytes:
-        """Returns a digest of its records, wherever the file lies."""
-        file.is_converted = True
-        file.shared = source.shared
-        if self._spool is None:
-            self._spool = tempfile.TemporaryFile()  # noqa: SIM115 (it lives as long as the dataset)
-        digest = hashlib.sha256(msgspec.json.encode(file.shared))
-        own_path = os.fsencode(file.path.absolute())
-        try:
-            with closing(source.records()) as records:
-                for number, record in records:
-                    try:
-                        for instance in self.parser.instances(record):
-                            line = self._spool_record(self._spool, file, number, instance)
-                            digest.update(line.replace(own_path, b""))
-                    except Dropped as reason:
-                        self.dropped[str(reason)] += 1
-                    except UserError as error:
-                        self._report(UserError(f"{file.path}:{number}: {error}"))
-        finally:
-            self._spool.flush()  # `check` goes on to read the rows before a fault.
-        return digest.digest()
 
     def __len__(self) -> int:
         return len(self._index)
 
-    def _file(self, index: int) -> _File:
+    def _file(self, index: int) -> IndexedFile:
         return self.files[bisect_right(self._first_rows, index) - 1]
 
-    def _open(self, file: _File) -> int:
+    def _open(self, file: IndexedFile) -> int:
         """A descriptor to close. None is kept open, since there can be more files than descriptors."""
         if file.is_converted and self._spool:
             return os.dup(self._spool.fileno())
         descriptor = os.open(file.path, os.O_RDONLY)
-        if _stamp(os.fstat(descriptor)) != file.stamp:
+        if stamp_of(os.fstat(descriptor)) != file.stamp:
             os.close(descriptor)
             raise UserError("the file changed while it was being read")
         return descriptor
 
-    def _read(self, file: _File, index: int) -> bytes:
+    def _read(self, file: IndexedFile, index: int) -> bytes:
         descriptor = self._open(file)
         try:
             return os.pread(descriptor, self._index.sizes[index], self._index.offsets[index])
@@ -256,7 +97,7 @@ class Dataset:
         """What `lines` leaves out, because all the rows of a file have it. Shards that agree count as one."""
         return [shared for shared, _ in groupby(file.shared for file in self.files) if shared]
 
-    def _record(self, file: _File, index: int) -> Record:
+    def _record(self, file: IndexedFile, index: int) -> Record:
         record = formats.parse_line(self._read(file, index))
         return record | file.shared if file.shared else record
 
@@ -320,7 +161,7 @@ class Dataset:
 
     def _written_images(self, rows: np.ndarray) -> Iterator[tuple[int, object]]:
         for index, line in zip(rows.tolist(), self.lines(rows)):
-            written = _head_of(line).image if self._index.has_image[index] else None
+            written = head_of(line).image if self._index.has_image[index] else None
             yield index, written
 
     def images(self, rows: np.ndarray) -> Iterator[ImageSource | None]:

@@ -7,6 +7,7 @@ import os
 import shutil
 import time
 
+import datasets
 import numpy as np
 import pandas
 import pyarrow
@@ -233,6 +234,16 @@ def test_conversations_keep_their_pictures_in_place(suffix, tmp_path):
     assert pictures_in(dataset) == [data for data in DISTINCT[:3] for _ in range(2)]
     assert [row.target.text for row in dataset][:2] == ["Noise.", "More"]
     assert dataset.size_hint(1)[0] < 600
+
+
+def test_turns_that_datasets_stores_as_json_are_read_as_turns(tmp_path):
+    records = [{"messages": [turns(data_uri(data))[0], {"role": "assistant", "content": "Né"}]} for data in DISTINCT]
+    lines = write_jsonl(tmp_path / "a.jsonl", records)
+    datasets.Dataset.from_json(str(lines), cache_dir=str(tmp_path / "cache")).to_parquet(tmp_path / "a.parquet")
+    dataset = opened(tmp_path / "a.parquet")
+    assert pictures_in(dataset) == DISTINCT
+    assert (dataset[3].fields["user_turn"].text, dataset[3].target.text) == ("What?", "Né")
+    assert dataset.size_hint(3)[0] < 600
 
 
 def test_a_large_file_is_read_once_until_it_changes(tmp_path, monkeypatch):

@@ -46,14 +46,17 @@ def _find_in_page(page: Page, value: bytes, start: int) -> int | None:
 
 
 class _Cursor:
-    """Looks for each value after the one before it."""
+    """Looks for each value after the one before it. `is_escaped` is for JSON as `datasets` writes it."""
 
-    def __init__(self, pages: Sequence[Page]) -> None:
+    def __init__(self, pages: Sequence[Page], *, is_escaped: bool = False) -> None:
         self._pages = pages
+        self._is_escaped = is_escaped
         self._page_number = 0
         self._start = 0
 
     def find(self, value: bytes) -> Stretch | None:
+        if self._is_escaped:
+            value = value.replace(b"/", b"\\/")
         for number in range(self._page_number, len(self._pages)):
             page = self._pages[number]
             at = _find_in_page(page, value, self._start if number == self._page_number else 0)
@@ -134,8 +137,9 @@ class RowGroupFinder:
         for index, chunk in enumerate(self._chunks):
             if index not in self._pages:
                 self._pages[index] = pages_of(self._path, chunk)
-            cursor = _Cursor(self._pages[index])
-            if stretch := cursor.find(value):
-                self._cursors[keys] = cursor
-                return stretch
+            for is_escaped in (False, True):
+                cursor = _Cursor(self._pages[index], is_escaped=is_escaped)
+                if stretch := cursor.find(value):
+                    self._cursors[keys] = cursor
+                    return stretch
         return None
