@@ -89,6 +89,8 @@ def read_jsonl(path: Path, shape: type[T], dirty: DirtyRecords) -> Iterator[tupl
     """Each value with its line number."""
     decoder = msgspec.json.Decoder(shape)
     with _reading(path), path.open("rb") as lines:
+        if not lines.peek(1):  # As a download that failed leaves it.
+            raise UserError(f"{path}: is empty")
         for number, line in enumerate(lines, start=1):
             content = line.removeprefix(codecs.BOM_UTF8).strip()
             if not content:

@@ -33,7 +33,7 @@ TRAINED_TASKS = (
 HELD_OUT_TASKS = ("grounded_VQA", "natural_language_visual_reasoning", "visual_dialog", "visual_spatial_reasoning")
 
 _INSTRUCTIONS = Path(__file__).with_name("instructions.yaml")
-_VERSION = 5  # Raise it when the same arguments give other data, so that old folders are drawn again.
+_VERSION = 4  # Raise it when the same arguments give other data, so that old folders are drawn again.
 _LEAST_SCENES = 20
 _USUAL_SCENES = 5000
 # Unseen scenes are drawn for the held-out tasks. About as many of the others are kept for validation.

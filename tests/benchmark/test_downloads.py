@@ -181,8 +181,8 @@ def test_a_file_that_has_become_malformed_leaves_its_earlier_tasks_as_they_are(r
     tasks = ["image_caption", NLVR, "visual_spatial_reasoning"]
     build(raw, out, tasks=tasks)
     before = rows_without_paths(out)
-    write(raw, NLVR_FILE, "{")
-    with pytest.raises(IncompleteBuild):
+    write(raw, NLVR_FILE, "")
+    with pytest.raises(IncompleteBuild, match="is empty"):
         build(raw, out, tasks=tasks, overwrite=True)
     assert rows_without_paths(out) == before
     # Without VSR's file, training would get the photos of the test rows that stay.
