@@ -141,6 +141,11 @@ def checked_config(values: Mapping[str, Any], places: Mapping[str, str]) -> Trai
         raise UserError(f"{places[key]}: {key} is {brief(values[key])}, and {cause}") from None
 
 
+def _is_ofa(model: str, revision: str | None) -> bool:
+    """OFA is the family that is asked last. The default model is known without the hub."""
+    return model == DEFAULT_MODEL or family_of(model, revision) is families()[-1]
+
+
 def is_released_ofa(model: str, revision: str | None) -> bool:
     """Whether it is in one of OFA's own layouts, and so was neither trained here nor is of another family."""
     path = model_path(model)
@@ -148,7 +153,7 @@ def is_released_ofa(model: str, revision: str | None) -> bool:
         return False
     if path and (path / OWN_SETTINGS_FILE).exists():
         return False
-    return model == DEFAULT_MODEL or family_of(model, revision) is families()[-1]
+    return _is_ofa(model, revision)
 
 
 def _read_recipe(recipe: str) -> tuple[dict[str, Any], dict[str, str]]:
@@ -197,6 +202,11 @@ def read_config(recipe: str | None, overrides: Mapping[str, Any], *, for_any_mod
             values[key] = _overriding(values.get(key), value)
             places[key] = "command line"
     config = checked_config(values, places)
+    is_shipped = recipe is not None and find_config(recipe, ".yaml").parent.samefile(CONFIGS)
+    has_papers_picture = is_shipped and config.missing_image and "missing_image" not in overrides
+    if has_papers_picture and not _is_ofa(config.model, config.revision):  # Other models need no picture.
+        del values["missing_image"]
+        config = checked_config(values, places)
     pinned = keys_for_released_weights(recipe, overrides) if recipe and not for_any_model else {}
     if pinned and is_released_ofa(config.model, config.revision):
         return config.model_copy(update=pinned)

@@ -168,3 +168,10 @@ def test_a_run_records_its_commit_and_notices_new_weights_under_the_old_name(squ
         with pytest.raises(UserError, match=f"add revision={commit}"):
             quick_train(squares, tmp_path / "run", **keys)
         assert quick_train(squares, tmp_path / "run", **keys, revision=commit).exists()
+
+
+def test_the_papers_black_picture_is_not_asked_of_another_family(monkeypatch):
+    monkeypatch.setattr("mi_fast.training.config.family_of", lambda name, revision: "another")
+    config = read_config("mixedinstruct", {"model": "lab/chat"})
+    assert not {"missing_image", "image_size"} & config.model_fields_set
+    assert read_config("mixedinstruct", {"model": "lab/chat", "missing_image": "black"}).missing_image == "black"
