@@ -173,7 +173,7 @@ def main() -> None:
     }
     everyone = list(contenders(work))
     for number, contender in enumerate(everyone):
-        entry = {"arm": contender.arm, "seed": contender.seed}
+        entry: dict[str, Any] = {"arm": contender.arm, "seed": contender.seed}
         if contender.arm != UNTUNED:
             entry |= train(contender, work)
         scores = evaluate(contender, work)

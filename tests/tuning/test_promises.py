@@ -7,6 +7,7 @@ import subprocess
 import pytest
 import torch
 import yaml
+from PIL import Image
 
 from mi_fast.models.transformers.training import network
 from mi_fast.models.transformers.training.dealing import own_share
@@ -133,6 +134,24 @@ def test_a_row_longer_than_the_models_context_is_named(tiny_model, tmp_path):
     rows = write_jsonl(tmp_path / "rows.jsonl", [{"task": "say", "instruction": "one " * 2000, "target": "no"}])
     with pytest.raises(UserError, match=r"rows.jsonl:1: .* the model has 1,024"):
         tune(tiny_model("llava"), rows, tmp_path / "run")
+
+
+def test_a_picture_that_cannot_be_used_costs_only_its_row(tiny_model, rows, tmp_path, capsys):
+    Image.new("RGB", (3000, 2)).save(tmp_path / "narrow.png")
+    (tmp_path / "cut.png").write_bytes((rows.parent / "red.png").read_bytes()[:-200])
+    good = {"task": "look", "instruction": "What is it?", "target": "a", "image": str(rows.parent / "red.png")}
+    records = [good] * 118 + [good | {"image": name} for name in ("narrow.png", "cut.png")]
+    tune(
+        tiny_model("qwen2_5_vl"),
+        write_jsonl(tmp_path / "rows.jsonl", records),
+        tmp_path / "run",
+        steps=1,
+        batch_size=120,
+    )
+    said = " ".join(capsys.readouterr().err.split())
+    assert "narrow.png: the model's processor refuses it" in said
+    assert "1 rows skipped" in said
+    assert "Read 1 damaged picture" in said
 
 
 def test_ranks_get_even_shares_and_a_photo_mostly_the_same_rank():

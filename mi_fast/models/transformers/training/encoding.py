@@ -9,7 +9,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from mi_fast.data.pictures import Picture, decode_picture, open_picture
+from mi_fast.data.pictures import ImageError, Picture, decode_picture, open_picture
 from mi_fast.kernels.internals import tree_map_only
 from mi_fast.models.answerer import Wording
 from mi_fast.models.chat.codec import ChatCodec, check_row
@@ -52,9 +52,12 @@ class Encoder:
         self._cache = cache
         self._frozen_tower = frozen_tower
 
-    def framed(self, image: Image.Image | None, key: bytes = b"") -> Framed:
-        frame = self._inputs.frame(image)
-        if image is None:
+    def framed(self, image: Image.Image | None) -> Framed:
+        """For a picture that is no row's, or for none."""
+        return self._with_photo(self._inputs.frame(image), key=b"")
+
+    def _with_photo(self, frame: Frame, key: bytes) -> Framed:
+        if not frame.has_picture:
             return Framed(frame, photo=None)
         if self._frozen_tower is None:
             return Framed(frame, Photo(key, frame.picture))
@@ -73,7 +76,11 @@ class Encoder:
         key = _content_key(picture)
         framed = of_this_step.get(key) or self._cache.get(key)
         if framed is None:
-            framed = self.framed(self._decoded(picture), key)
+            try:
+                frame = self._inputs.frame(self._decoded(picture))
+            except ValueError as error:  # Such as for a picture that is too narrow.
+                raise ImageError(f"image {picture.name}: the model's processor refuses it: {error}") from None
+            framed = self._with_photo(frame, key)
             if self._frozen_tower:
                 self._cache.add(key, framed)
         return of_this_step.setdefault(key, framed)
