@@ -118,14 +118,8 @@ class Indexer:
             return hashlib.file_digest(content, "sha256").digest()
 
     def _needs_converting(self, head: _Head, line: bytes) -> bool:
-        image = head.image
-        if type(image) is str:
-            if len(image) > _LONGEST_USUAL_PATH and is_picture_text(image):
-                return True
-        elif image:
+        if head.image and (not isinstance(head.image, str) or is_picture_text(head.image)):
             return True
-        if head.task_name is None and head.conversations is None and head.messages is None:
-            return False
         record = formats.parse_line(line)
         return is_conversation(record) or self._parser.built_ins.is_upstream_row(record)
 
@@ -137,7 +131,10 @@ class Indexer:
         for number, offset, line in formats.lines(file.path):
             try:
                 head = head_of(line)
-                if self._needs_converting(head, line):
+                image = head.image
+                is_short_path = image is None or (type(image) is str and len(image) <= _LONGEST_USUAL_PATH)
+                is_usual = is_short_path and not (head.task_name or head.conversations or head.messages)
+                if not is_usual and self._needs_converting(head, line):
                     self.index.forget_from(file.first_row)
                     return False
                 self.index.add(
@@ -146,7 +143,7 @@ class Indexer:
                     size=len(line),
                     task=head.task,
                     unnamed_task=file.unnamed_task,
-                    image=head.image,
+                    image=image,
                 )
             except UserError as error:
                 faults.append(f"{file.path}:{number}: {error}")

@@ -13,6 +13,7 @@ from mi_fast.data.in_place.references import Referrer
 from mi_fast.data.in_place.search import Finder, LineFinder, RowGroupFinder, TableFinder
 from mi_fast.data.ofa_tables import layout_of, picture_place
 from mi_fast.data.parquet import features_of, reading_parquet, row_groups
+from mi_fast.data.tables import cells_of_one_line
 from mi_fast.data.wrong_places import check_first_record
 from mi_fast.runtime.console import progress
 from mi_fast.runtime.errors import UserError, located
@@ -24,7 +25,7 @@ _ROWS_TO_SHOW_A_PICTURE = 1000  # A file that starts with this many rows without
 
 def _cells_between_tabs(line: bytes) -> list[str]:
     try:
-        return [cell.strip() for cell in line.decode().split("\t")]
+        return cells_of_one_line(line.decode())
     except UnicodeDecodeError:
         raise UserError(formats.NOT_UTF8) from None
 
@@ -35,7 +36,7 @@ def _first_cells_without_header(path: Path, kind: str) -> list[str] | None:
         return None
     with formats.reading_gzip(path):
         _, _, line = next(formats.lines(path), (0, 0, b""))
-    cells = [cell.strip() for cell in line.decode(errors="replace").split("\t")]
+    cells = cells_of_one_line(line.decode(errors="replace"))
     return None if picture_place(cells) is None else cells
 
 

@@ -23,6 +23,18 @@ def _unquoted(cell: str) -> str:
     return cell[1:-1].replace('""', '"') if cell.startswith('"') else cell
 
 
+def cells_of_one_line(line: str) -> list[str]:
+    """Of a TSV file that is too large to be read twice, so that each line must show whether a program quoted it."""
+    cells = [cell.strip() for cell in line.split("\t")]
+    if '"' not in line:
+        return cells
+    is_all_quoted = all(cell.startswith('"') and cell.endswith('"') for cell in cells)
+    return [
+        _unquoted(cell) if is_all_quoted or ('""' in cell and _WHOLLY_QUOTED.fullmatch(cell)) else cell
+        for cell in cells
+    ]
+
+
 class Table:
     """`delimiters` are those that the file may have; its first line decides."""
 

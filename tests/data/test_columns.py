@@ -1,6 +1,7 @@
 """Any column names, one instruction for all rows, Hugging Face's class labels, and OFA's files without a header."""
 
 import base64
+import csv
 
 import datasets
 import numpy as np
@@ -134,6 +135,21 @@ def test_ofas_confidences_become_the_votes_that_they_came_from(tmp_path):
     (row,) = opened(write_tsv(tmp_path / "a.tsv", ["1", "7", "Which?", "0.3|!+a&&0.9|!+b&&0.6|!+c", "", STANDARD]))
     votes = [vote.text for vote in row.scoring.votes]
     assert (len(votes), [votes.count(answer) for answer in "abc"], row.target.text) == (10, [1, 3, 2], "b")
+
+
+@pytest.mark.parametrize("quoting", [csv.QUOTE_MINIMAL, csv.QUOTE_ALL, csv.QUOTE_NONE])
+def test_quotation_marks_stay_text_however_pandas_writes_them(quoting, tmp_path):
+    captions = ['"Stop"', 'a "stop" sign', "a sign"]
+    frame = pandas.DataFrame([[1, 7, caption, "", STANDARD] for caption in captions])
+    frame.to_csv(
+        tmp_path / "a.tsv",
+        sep="\t",
+        header=False,
+        index=False,
+        quoting=quoting,
+        quotechar=None if quoting == csv.QUOTE_NONE else '"',
+    )
+    assert [row.target.text for row in opened(tmp_path / "a.tsv")] == captions
 
 
 def test_any_other_file_without_a_header_takes_columns_by_number(tmp_path):
