@@ -9,13 +9,12 @@ from torch import Tensor
 from mi_fast.data.decoders import PillowDecoder
 from mi_fast.data.pictures import ImageError, Picture
 from mi_fast.data.splits import files_for
-from mi_fast.demo.chance import chance_scores
 from mi_fast.demo.data import make_demo_data
 from mi_fast.demo.origin import data_origin
 from mi_fast.demo.recipe import DEMO_RECIPE
 from mi_fast.evaluation.descriptions import precision_for
 from mi_fast.evaluation.evaluate import Evaluation, select_rows
-from mi_fast.evaluation.files import PREDICTIONS_FILE
+from mi_fast.evaluation.score_tables import whose
 from mi_fast.models.decoding import Decoding
 from mi_fast.models.families import Compute, ModelChoice
 from mi_fast.models.ofa.stored import StoredOFA
@@ -23,7 +22,7 @@ from mi_fast.report.page import write_report
 from mi_fast.runtime.console import print_table, say
 from mi_fast.runtime.errors import UserError
 from mi_fast.runtime.ranks import join_ranks
-from mi_fast.schema.scores import Scores
+from mi_fast.schema.scores import StoredScores
 from mi_fast.training.config import read_config
 from mi_fast.training.run import train
 
@@ -32,11 +31,10 @@ _ROWS_PER_TASK = 150
 
 
 class Comparison(NamedTuple):
-    """Two evaluations of the same rows, and chance by task."""
+    """Two evaluations of the same rows."""
 
-    seen: Scores
-    blacked_out: Scores
-    chance: dict[str, float]
+    seen: StoredScores
+    blacked_out: StoredScores
 
 
 class _BlackDecoder(PillowDecoder):
@@ -63,7 +61,7 @@ def compare(model: Path, data: Path, splits: Sequence[str], output: Path, *, ove
     blind_output = output.with_name(f"{output.name}-blacked-out")
     blind_identity = identity | {"images": "blacked out"}
     blacked_out = evaluation.run(answerer, blind_output, Decoding("free"), blind_identity, ranks, overwrite=overwrite)
-    return Comparison(seen=seen, blacked_out=blacked_out, chance=chance_scores(output / PREDICTIONS_FILE))
+    return Comparison(seen=seen, blacked_out=blacked_out)
 
 
 def _figures(*values: float | None) -> list[str]:
@@ -73,14 +71,19 @@ def _figures(*values: float | None) -> list[str]:
 def _print_comparisons(comparisons: Mapping[str, Comparison]) -> None:
     by_task = []
     overall = []
-    for kind, (seen, blacked_out, chance) in comparisons.items():
+    for kind, (seen, blacked_out) in comparisons.items():
         for name, task in seen.tasks.items():
-            figures = _figures(task.mean, task.std, chance[name], blacked_out.tasks[name].mean)
-            by_task.append([kind, name, task.metric, *figures])
-        overall.append([kind, *_figures(seen.aggregate, blacked_out.aggregate, seen.sensitivity)])
-    columns = ("tasks", "task", "metric", "score", "std", "chance", "blacked out")
-    print_table(columns, by_task, title="Scores on unseen scenes, over each task's instructions")
-    print_table(("tasks", "aggregate", "blacked out", "Sensitivity"), overall)
+            baseline = task.baseline.score if task.baseline else None
+            figures = _figures(task.mean, task.std, baseline, blacked_out.tasks[name].mean)
+            by_task.append([kind, name, task.rows, task.metric, *figures])
+        aggregates = _figures(seen.aggregate, seen.baseline_aggregate, blacked_out.aggregate)
+        sensitivity = ["meaningless"] if seen.sensitivity_is_meaningless else _figures(seen.sensitivity)
+        overall.append([kind, *aggregates, *sensitivity])
+    any_scores = next(iter(comparisons.values())).seen
+    title = f"Scores on unseen scenes, over each task's instructions. {whose(any_scores.model, any_scores.decoding)}"
+    columns = ("tasks", "task", "rows", "metric", "score", "std", "blind", "blacked out")
+    print_table(columns, by_task, title=title)
+    print_table(("tasks", "aggregate", "blind", "blacked out", "Sensitivity"), overall)
 
 
 def run_demo(output: Path, overrides: Mapping[str, Any], scenes: int | None = None, *, overwrite: bool = False) -> None:

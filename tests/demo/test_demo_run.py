@@ -9,20 +9,20 @@ from mi_fast.training.metrics_log import read_metrics
 from mi_fast.training.run import train
 
 
-def test_the_demo_prints_each_score_beside_chance_and_the_blacked_out_score(tmp_path, monkeypatch, capsys):
+def test_the_demo_prints_each_score_beside_the_baseline_and_the_blacked_out_score(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(demo, "_ROWS_PER_TASK", 2)
     demo.run_demo(tmp_path, {"steps": "20", "batch_size": "8", "valid_rows_per_task": "0"}, scenes=24)
     assert all(task in (tmp_path / "report.html").read_text() for task in HELD_OUT_TASKS)
     lines = [line.split() for line in capsys.readouterr().out.splitlines()]
     for kind, tasks in (("trained", TRAINED_TASKS), ("held-out", HELD_OUT_TASKS)):
         seen, blind = (read_json(tmp_path / f"evaluation/{kind}{end}/scores.json") for end in ("", "-blacked-out"))
-        chance = demo.chance_scores(tmp_path / f"evaluation/{kind}/predictions.jsonl")
         for task in tasks:
             own = seen["tasks"][task]
-            figures = own["mean"], own["std"], chance[task], blind["tasks"][task]["mean"]
-            assert [kind, task, own["metric"], *(f"{figure:.1f}" for figure in figures)] in lines
-        overall = seen["aggregate"], blind["aggregate"], seen["sensitivity"]
-        assert [kind, *(f"{figure:.1f}" for figure in overall)] in lines
+            figures = own["mean"], own["std"], own["baseline"]["score"], blind["tasks"][task]["mean"]
+            assert [kind, task, str(own["rows"]), own["metric"], *(f"{figure:.1f}" for figure in figures)] in lines
+        overall = seen["aggregate"], seen["baseline_aggregate"], blind["aggregate"]
+        sensitivity = "meaningless" if seen.get("sensitivity_is_meaningless") else f"{seen['sensitivity']:.1f}"
+        assert [kind, *(f"{figure:.1f}" for figure in overall), sensitivity] in lines
 
 
 @pytest.mark.parametrize(("keys", "message"), [({"data": "mine"}, "sets data itself"), ({"step": "3"}, "unknown key")])
@@ -39,9 +39,9 @@ def test_a_short_run_learns_from_the_picture(tmp_path):
             file.unlink()
     keys = {"tasks": "image_caption", "mixture": "multimodal", "steps": 400, "batch_size": 16}
     model = train(read_config("demo", keys | {"data": data, "output": tmp_path / "run"}))
-    seen, blacked_out, chance = demo.compare(model, data, ["valid"], tmp_path / "scores")
+    seen, blacked_out = demo.compare(model, data, ["valid"], tmp_path / "scores")
     seen, blacked_out = seen.to_json(), blacked_out.to_json()
-    assert seen["aggregate"] > max(blacked_out["aggregate"], chance["image_caption"]) + 25
+    assert seen["aggregate"] > max(blacked_out["aggregate"], seen["baseline_aggregate"]) + 25
 
 
 @pytest.mark.gpu
