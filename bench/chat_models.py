@@ -18,6 +18,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict
 from functools import partial
 from importlib.util import find_spec
+from typing import Any
 from unittest.mock import patch
 
 import mi_fast
@@ -67,7 +68,8 @@ def _measure_case(model: Model, rivals: dict, asks: Sequence[Ask], arguments: ar
         expected = expected or answers
         yield row | {"side": side, "same": sum(map(str.__eq__, answers, expected))}
 
-    with patch.object(asking, "Draft", partial(_kept_draft, drafts := [])):
+    drafts: list[Draft] = []
+    with patch.object(asking, "Draft", partial(_kept_draft, drafts)):
         row, answers = _timed(partial(_our_answers, model), asks, arguments.runs)
     differing = [
         (ask, draft.tokens)
@@ -81,7 +83,7 @@ def _measure_case(model: Model, rivals: dict, asks: Sequence[Ask], arguments: ar
     yield row
 
 
-def _kept_draft(drafts: list[Draft], **fields: object) -> Draft:
+def _kept_draft(drafts: list[Draft], **fields: Any) -> Draft:
     """Results hold text, and the check needs tokens."""
     drafts.append(Draft(**fields))
     return drafts[-1]

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, NamedTuple
+from unittest.mock import patch
 
 import torch
 from PIL import Image
@@ -82,7 +83,9 @@ class LmmsEval:
     def __init__(self, folder: Path, processor: Any, device: torch.device) -> None:
         from lmms_eval.models.chat.huggingface import Huggingface
 
-        self._model = Huggingface(pretrained=str(folder), device=str(device), device_map=str(device))
+        with patch("lmms_eval.models.chat.huggingface.AutoModel", AutoModelForImageTextToText):
+            # Left alone, lmms-eval 0.7 falls back on the model without its output layer, which cannot generate.
+            self._model = Huggingface(pretrained=str(folder), device=str(device), device_map=str(device))
         self._model.processor = _WithoutEmptyMedia(processor)  # It has no setting for the pictures' size.
 
     def answers(self, asks: Sequence[Ask], batch_size: int, max_tokens: int) -> list[str]:

@@ -21,7 +21,9 @@ def for_model(inputs: Mapping[str, Any], model: PreTrainedModel) -> dict[str, An
 
 def takes_features(model: PreTrainedModel) -> bool:
     has_tower = hasattr(model.base_model, "get_image_features")
-    return has_tower and FEATURES_KEY in inspect.signature(model.forward).parameters
+    parameters = inspect.signature(model.forward).parameters
+    needs_pixels = "pixel_values" in parameters and parameters["pixel_values"].default is inspect.Parameter.empty
+    return has_tower and FEATURES_KEY in parameters and not needs_pixels
 
 
 def picture_features(model: PreTrainedModel, picture: Mapping[str, Any]) -> Any:

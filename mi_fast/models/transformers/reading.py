@@ -155,7 +155,11 @@ def read_model(folder: Path, dtype: torch.dtype) -> PreTrainedModel:
 def _merged(adapter: Path, dtype: torch.dtype) -> PreTrainedModel:
     from peft import PeftModel
 
-    base = read_model(sources.find_model(*sources.base_of(adapter)), torch.float32)
+    folder = sources.find_model(*sources.base_of(adapter))
+    trained_on = Settings.read(adapter).base_fingerprint
+    if trained_on and trained_on != sources.folder_fingerprint(folder):
+        raise UserError(f"{adapter}: its adapters were trained on other weights than {folder} holds now")
+    base = read_model(folder, torch.float32)
     with _reading(adapter, "the adapter"):
         merged = PeftModel.from_pretrained(base, adapter, torch_device="cpu").merge_and_unload()
     return with_dtype(merged, dtype).eval()

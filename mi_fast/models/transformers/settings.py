@@ -24,6 +24,7 @@ class Settings:
     box_convention: str | None = None
     image_size: int | None = None
     processor: dict[str, Any] = field(default_factory=dict)  # Settings of the image processor.
+    base_fingerprint: str | None = None  # Of the model that an adapter was trained on.
 
     @classmethod
     def read(cls, folder: Path) -> Self:

@@ -12,12 +12,14 @@ from mi_fast.models.answerer import Answer, Answerer, Mishaps, Request, Wording
 from mi_fast.models.chat.codec import ChatCodec, check_row, sample_answer
 from mi_fast.models.decoding import MAX_TOKENS, Decoding
 from mi_fast.models.transformers.answering import attention, trial
+from mi_fast.models.transformers.answering.abilities import Abilities, find_abilities
 from mi_fast.models.transformers.answering.asking import Asked, Asker
 from mi_fast.models.transformers.answering.layers import lay_out_patches, pack_linear_layers
 from mi_fast.models.transformers.answering.plain import PlainWay
 from mi_fast.models.transformers.answering.questions import Group, Way
 from mi_fast.models.transformers.answering.shared import SharedWay
 from mi_fast.models.transformers.inputs import Inputs
+from mi_fast.models.transformers.reading import quietly
 from mi_fast.models.transformers.settings import Settings
 from mi_fast.runtime.choices import Precision
 from mi_fast.runtime.console import say
@@ -28,6 +30,7 @@ from mi_fast.schema.rows import Row
 from mi_fast.schema.values import Value
 
 _DEFAULT_BATCH_SIZES = {"cpu": 160, "cuda": 320}  # Prompts.
+_CANNOT_RANK = "this model's forward pass does not give the probabilities with which it generates"
 _PICTURES_AHEAD_OF_A_GPU = 16
 _MOST_MEASURED_CHARACTERS = 16 * MAX_TOKENS  # More text than this is over any length limit.
 
@@ -36,8 +39,10 @@ def _use_our_attention(model: PreTrainedModel) -> None:
     """Only where it stands in for the library's usual one, in each part of the model."""
     attention.register()
     parts = {"": model.config} | {name: getattr(model.config, name) for name in model.config.sub_configs}
-    usual = [name for name, part in parts.items() if part and part._attn_implementation == attention.LIBRARY_NAME]
-    model.set_attn_implementation(dict.fromkeys(usual, attention.NAME))
+    own = {name: part._attn_implementation for name, part in parts.items() if part}
+    wanted = {name: attention.NAME if kind == attention.LIBRARY_NAME else kind for name, kind in own.items()}
+    with quietly():  # A part that cannot change its attention keeps it, and the trial notices.
+        model.set_attn_implementation(wanted)
 
 
 class TransformersAnswerer(Answerer):
@@ -72,12 +77,20 @@ class TransformersAnswerer(Answerer):
         pack_linear_layers(model, int8=precision == "int8")
         lay_out_patches(model)
         self._plain = PlainWay(model)
-        self._shared = None if sharing is False else self._proven_sharing(is_required=bool(sharing))
+        with torch.inference_mode(), self._own_device(), explaining_memory("give a smaller --image-size"):
+            self._shared = None if sharing is False else self._proven_sharing(is_required=bool(sharing))
+            if self._shared:  # Its trial has shown these.
+                abilities = Abilities(can_rank=True, needs_picture=inputs.needs_picture)
+            else:
+                abilities = find_abilities(model, inputs, self._plain, precision)
+        self.can_rank = abilities.can_rank
+        self.needs_picture = abilities.needs_picture
+        if not self.can_rank:
+            say(f"Options are not ranked: {_CANNOT_RANK}.")
 
     def _proven_sharing(self, *, is_required: bool) -> SharedWay | None:
         shared = SharedWay(self.model, self.batch_size)
-        with torch.inference_mode(), self._own_device(), explaining_memory("give a smaller --image-size"):
-            fault = trial.fault(self.model, self.inputs, self._plain, shared, self.precision)
+        fault = trial.fault(self.model, self.inputs, self._plain, shared, self.precision)
         if fault and is_required:
             raise UserError(f"the prompts on a picture cannot share its work in this model: {fault}")
         if fault:
@@ -144,10 +157,14 @@ class TransformersAnswerer(Answerer):
             **self.codec.describe(),
         }
 
+    def check_decoding(self, decoding: Decoding) -> None:
+        if not self.can_rank and (decoding.decode == "rank" or decoding.beam > 1):
+            raise UserError(f"decode=rank and beam do not apply, since {_CANNOT_RANK}; use free or constrained")
+
     def check_can_answer(self, row: Row) -> None:
         check_row(row)
-        if not row.image and self.inputs.needs_picture:
-            raise UserError(f"{row.place}: has no image, and this model's processor insists on one")
+        if not row.image and self.needs_picture:
+            raise UserError(f"{row.place}: has no image, and this model insists on one")
         self._asker.check_length(row)
 
     def take_mishaps(self) -> Mishaps:

@@ -56,6 +56,10 @@ class Forest:
         """Known after a pass."""
         return sum(pool[0, 0].nbytes for pool in self._pools.values())
 
+    @property
+    def layers_run(self) -> set[nn.Module]:
+        return set(self._pools)
+
     def root(self, lane: int) -> Node:
         """The last token of the lane's head."""
         length = self._heads[lane].length

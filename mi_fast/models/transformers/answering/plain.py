@@ -69,7 +69,7 @@ class PlainWay:
 
     def _answer(self, question: Question, prompt: Prompt) -> None:
         if question.draft:
-            self._generate(prompt, question.draft)
+            self.generate(prompt, question.draft)
         if question.options:
             question.option_logprobs = np.array([self._logprob(prompt, option) for option in question.options])
 
@@ -79,7 +79,7 @@ class PlainWay:
             inputs[FEATURES_KEY] = {kind: copy.copy(output) for kind, output in inputs[FEATURES_KEY].items()}
         return inputs
 
-    def _generate(self, prompt: Prompt, draft: Draft) -> None:
+    def generate(self, prompt: Prompt, draft: Draft) -> None:
         decoding = draft.rules.decoding
         inputs = self._inputs(prompt)
         if self._model.config.is_encoder_decoder:

@@ -22,7 +22,7 @@ _ANSWER = "It is red."
 _PICTURE_SIZE = (336, 84)  # A narrow picture is cut into the fewest tiles.
 _SHAREABLE_LAYERS = frozenset({"full_attention", "sliding_attention"})
 # The most that rounding explains, as a share of how far the log-probabilities are spread.
-_TOLERANCES = {"fp32": 1e-3, "fp16": 0.02, "bf16": 0.08, "int8": 0.25}
+TOLERANCES = {"fp32": 1e-3, "fp16": 0.02, "bf16": 0.08, "int8": 0.25}
 
 
 def obstacle(model: PreTrainedModel, inputs: Inputs) -> str | None:
@@ -39,7 +39,7 @@ def obstacle(model: PreTrainedModel, inputs: Inputs) -> str | None:
     return None
 
 
-def _frames(model: PreTrainedModel, inputs: Inputs) -> list[Frame]:
+def trial_frames(model: PreTrainedModel, inputs: Inputs) -> list[Frame]:
     ramp = Image.linear_gradient("L")
     channels = [ramp, ramp.rotate(90), Image.radial_gradient("L")]
     first = inputs.frame(Image.merge("RGB", channels).resize(_PICTURE_SIZE))
@@ -70,7 +70,7 @@ def _expected(plain: PlainWay, shared: SharedWay, prompt: Prompt, answer: Ids, h
 
 def measure(model: PreTrainedModel, inputs: Inputs, plain: PlainWay, shared: SharedWay) -> float:
     """How far the two ways are apart at most: on the first token of answers, and on later ones in a further pass."""
-    frames = _frames(model, inputs)
+    frames = trial_frames(model, inputs)
     heads = shared.head_reader.read(frames)
     forest = shared.forest(list(heads.values()))
     answer = inputs.template.answer_ids(_ANSWER)[:-1]
@@ -84,6 +84,8 @@ def measure(model: PreTrainedModel, inputs: Inputs, plain: PlainWay, shared: Sha
             plain_results.append(_expected(plain, shared, prompt, answer, head.length))
     first = forest.run(ends)
     later = forest.run([node for end in ends for node in forest.add(end, answer)])
+    if any(head.length and head.states.keys() != forest.layers_run for head in heads.values()):
+        raise _Inexact("its text reads the picture through layers of its own")
     shared.fit_memory(forest.bytes_per_slot)
 
     found = torch.cat([first[:, None], later.unflatten(0, (len(ends), -1))], dim=1)
@@ -103,6 +105,6 @@ def fault(model: PreTrainedModel, inputs: Inputs, plain: PlainWay, shared: Share
         if is_out_of_memory(error) or not is_usable(model.device):
             raise
         return f"a trial failed with {cause_of(error)}"
-    if not difference <= _TOLERANCES[precision]:  # NaN fails too.
+    if not difference <= TOLERANCES[precision]:  # NaN fails too.
         return f"in a trial it changed the log-probabilities by {difference:.1%} of their spread"
     return None
