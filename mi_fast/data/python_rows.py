@@ -9,7 +9,7 @@ from mi_fast.data.class_labels import ClassLabels
 from mi_fast.data.columns import check_columns, renamed
 from mi_fast.data.conversations import CONVERSATION_KEYS
 from mi_fast.data.image_sources import find_image
-from mi_fast.data.image_sources.inline import InlinePicture, is_array
+from mi_fast.data.image_sources.inline import InlinePicture, has_channels, is_array
 from mi_fast.data.instructions import Instructions, SavedTasks
 from mi_fast.data.picture_forms import PICTURE_KEYS, is_hugging_face_picture
 from mi_fast.data.row_settings import RowSettings, parse_columns
@@ -39,10 +39,10 @@ def settings_from_keywords(
     )
 
 
-def _is_picture_object(value: object) -> bool:
-    """Outside `image`, an array is more likely a list of boxes, unless it has channels."""
+def _is_picture_object(value: Any) -> bool:
+    """Outside `image`, an array may as well hold boxes or features, unless it is bytes with a picture's channels."""
     if is_array(value):
-        return getattr(value, "ndim", 0) == 3
+        return has_channels(value) and str(value.dtype).endswith("uint8")
     return is_hugging_face_picture(value) or (not isinstance(value, str) and InlinePicture.accepts(value))
 
 

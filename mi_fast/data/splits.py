@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 
 from mi_fast.data.formats import stem_of, suffix_of
-from mi_fast.data.wrong_places import check_folder, check_folder_without_rows, check_is_no_result
+from mi_fast.data.wrong_places import check_folder_without_rows, check_is_no_result, is_state_of_saved_dataset
 from mi_fast.runtime.console import say
 from mi_fast.runtime.errors import UserError, counted
 from mi_fast.runtime.files import check_format, read_json
@@ -37,7 +37,8 @@ Splits = dict[str, list[Path]]
 def row_files(folder: Path) -> list[Path]:
     """Hidden files and office programs' lock files are not data."""
     named = (path for path in folder.iterdir() if suffix_of(path) and path.name not in _NOT_ROWS)
-    return sorted(path for path in named if not path.name.startswith((".", "~$")) and not path.is_dir())
+    visible = (path for path in named if not path.name.startswith((".", "~$")))
+    return sorted(path for path in visible if not path.is_dir() and not is_state_of_saved_dataset(path))
 
 
 def subfolders(folder: Path) -> list[Path]:
@@ -154,7 +155,6 @@ def find_splits(data: Path) -> Splits:
     if not data.is_dir():
         return {"": [data]}
     _check_build(data)
-    check_folder(data)
     if is_one_split_of_a_build and (files := row_files(data)):
         return {"": files}  # They are named for their tasks, in which a word such as "test" means nothing.
     if splits := _splits_of_folder(data):

@@ -100,11 +100,8 @@ def check_first_record(path: Path, record: Mapping[str, Any]) -> None:
         raise WrongPlace(f"{path}: holds rendered prompts, not rows; add each `prediction`, and use `mi-fast score`")
 
 
-def check_folder(folder: Path) -> None:
-    """For any folder that is given as data."""
-    is_one_split = (folder / "state.json").is_file() and (folder / "dataset_info.json").is_file()
-    if (is_one_split or (folder / "dataset_dict.json").is_file()) and not any(folder.glob("*.parquet")):
-        raise _saved_dataset(folder)
+def is_state_of_saved_dataset(path: Path) -> bool:
+    return path.name == "state.json" and (path.parent / "dataset_info.json").is_file()
 
 
 def _holds_pictures(folder: Path, levels: int) -> bool:
@@ -115,6 +112,8 @@ def _holds_pictures(folder: Path, levels: int) -> bool:
 
 
 def check_folder_without_rows(folder: Path) -> None:
+    if (folder / "dataset_dict.json").is_file() or is_state_of_saved_dataset(folder / "state.json"):
+        raise _saved_dataset(folder)
     if found := sorted(folder.glob("annotations/*.json")):
         raise _coco(found[0])
     if _holds_pictures(folder, _FOLDER_LEVELS):

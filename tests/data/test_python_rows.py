@@ -112,6 +112,11 @@ def test_a_generator_may_reuse_its_buffer():
     assert [seen(row.image).max() for row in parsed(frames())] == [10, 20]
 
 
+def test_arrays_of_boxes_and_features_are_no_pictures():
+    (row,) = parsed([{"image": PNG, "references": np.array([[[1, 2, 3, 4]]]), "features": np.full((1, 5, 7), -2.0)}])
+    assert (row.target.kind, row.unused_keys) == ("boxes", ("features",))
+
+
 def test_pictures_may_be_fields_and_parts_of_a_conversation():
     image = Image.fromarray(PIXELS)
     content = [{"type": "image", "image": image}, {"type": "text", "text": "Why?"}]

@@ -61,6 +61,8 @@ def test_a_saved_dataset_and_an_archive_are_named(tmp_path):
     datasets.DatasetDict(train=datasets.Dataset.from_dict({"target": ["a"]})).save_to_disk(tmp_path / "d")
     for path in (tmp_path / "d", tmp_path / "d/train", *tmp_path.glob("d/train/*.arrow")):
         assert refusal(path).match("was written by `save_to_disk`.*to_parquet")
+    (tmp_path / "d/train.jsonl").write_text('{"target": "exported beside it"}')
+    assert len(opened(tmp_path / "d")) == 1
     with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
         archive.writestr("train.jsonl", "{}")
     assert refusal(tmp_path / "a.zip").match("is an archive")

@@ -22,6 +22,10 @@ def is_array(value: object) -> bool:
     return hasattr(value, "__array__") and getattr(value, "ndim", 0) in (2, 3)
 
 
+def has_channels(array: Any) -> bool:
+    return array.ndim == 3 and (array.shape[-1] in _CHANNELS or array.shape[0] in _CHANNELS)
+
+
 def _encoded(image: Image.Image) -> bytes:
     """Without loss or compression, and with its rotation, so that it is read as its own file would be."""
     image.load()
@@ -58,7 +62,7 @@ def _from_array(array: Any) -> Image.Image:
         array = array.float() if array.is_floating_point() else array  # NumPy has no bfloat16.
     pixels = np.asarray(array)
     if pixels.ndim == 3 and pixels.shape[-1] not in _CHANNELS:
-        if pixels.shape[0] not in _CHANNELS:
+        if not has_channels(pixels):
             raise ValueError(f"an array of the shape {pixels.shape} is no picture: it needs 1, 3 or 4 channels")
         pixels = np.moveaxis(pixels, 0, -1)
     if pixels.ndim == 3 and pixels.shape[-1] == 1:

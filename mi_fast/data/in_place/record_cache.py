@@ -9,6 +9,7 @@ import tempfile
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from typing import IO
 
@@ -17,7 +18,6 @@ import msgspec
 from mi_fast.data.file_stamps import SETTLING_NS, cache_folder, file_status
 from mi_fast.schema.rows import Record
 
-_FORMAT_VERSION = 1  # Raise it whenever a file would give other records.
 _LEAST_BYTES_WORTH_REMEMBERING = 16 << 20
 _KEPT_SECONDS = 30 * 24 * 3600
 _END = b"end\n"  # An entry without it was cut short, as by a power failure.
@@ -36,12 +36,18 @@ class RecordCache:
     def __init__(self, path: str, columns: Mapping[str, str]) -> None:
         self._path = path
         self._status = file_status(path)
-        self._heading = b"%d %d\n" % (_FORMAT_VERSION, self._status.stamp)
         name = hashlib.sha256(repr((path, list(columns.items()))).encode()).hexdigest()[:32]
         self._entry = cache_folder() / "rows" / name
         is_settled = self._status.changed_ns < time.time_ns() - SETTLING_NS
         self._is_wanted = is_settled and self._status.size >= _LEAST_BYTES_WORTH_REMEMBERING
         self._draft: IO[bytes] | None = None
+
+    @cached_property
+    def _heading(self) -> bytes:
+        """Another release may read the same file as other records."""
+        from importlib.metadata import version
+
+        return f"{version('mi-fast')} {self._status.stamp}\n".encode()
 
     def read(self) -> Iterator[tuple[int, Record]] | None:
         """None unless the entry is whole, and of the file as it is now."""
