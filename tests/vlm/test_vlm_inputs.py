@@ -10,7 +10,7 @@ from PIL import Image
 from safetensors.torch import load_file, save_file
 
 import mi_fast
-from mi_fast.models.transformers.reading import read_inputs
+from mi_fast.models.transformers.reading import read_inputs, read_model
 from mi_fast.models.transformers.settings import Settings
 from tests.mock_hub import mock_hub
 from tests.tiny_vlms import FAMILIES, SPECIAL
@@ -124,6 +124,17 @@ def test_missing_weights_are_not_made_up(tiny, tmp_path):
     (folder / "model.safetensors").write_bytes(b"cut")
     with pytest.raises(mi_fast.UserError, match="cannot read its weights"):
         mi_fast.load(folder)
+
+
+def test_no_kernels_come_from_the_hub(tiny, tmp_path):
+    folder = shutil.copytree(tiny("llava"), tmp_path / "model")
+    config = json.loads((folder / "config.json").read_text())
+    for part in (config, config["text_config"]):
+        part["attn_implementation"] = "lab/attention"
+    (folder / "config.json").write_text(json.dumps(config))
+    model = read_model(folder, torch.float32)
+    assert not model.use_kernels
+    assert model.config.text_config._attn_implementation == "sdpa"
 
 
 def test_the_config_decides_before_weights_are_fetched(tiny, tmp_path, monkeypatch):

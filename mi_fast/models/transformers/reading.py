@@ -79,7 +79,18 @@ def _model_folder(folder: Path) -> Path:
 def read_config(folder: Path) -> PreTrainedConfig:
     folder = _model_folder(folder)
     with _reading(folder, CONFIG_FILE):
-        return AutoConfig.from_pretrained(folder, **_ONLY_FILES)
+        config = AutoConfig.from_pretrained(folder, **_ONLY_FILES)
+    _forget_kernels(config)
+    return config
+
+
+def _forget_kernels(config: PreTrainedConfig) -> None:
+    """A config may name an implementation on the hub, which is code. The library's own default takes its place."""
+    config._attn_implementation = None
+    config._experts_implementation = None
+    for name in config.sub_configs:
+        if part := getattr(config, name, None):
+            _forget_kernels(part)
 
 
 def _read_generation_config(folder: Path, config: PreTrainedConfig) -> GenerationConfig:
@@ -143,9 +154,15 @@ def read_model(folder: Path, dtype: torch.dtype) -> PreTrainedModel:
     """On the CPU, and in evaluation mode. An adapter is merged into its base."""
     if sources.is_adapter(folder):
         return _merged(folder, dtype)
+    config = read_config(folder)
     with _reading(folder, "its weights"):
         model, report = AutoModelForImageTextToText.from_pretrained(
-            folder, dtype=dtype, output_loading_info=True, **_ONLY_FILES
+            folder,
+            config=config,
+            dtype=dtype,
+            output_loading_info=True,
+            use_kernels=False,  # On a GPU the library would otherwise fetch kernels from the hub, and run them.
+            **_ONLY_FILES,
         )
     if missing := sorted(report["missing_keys"]):  # The library would fill them with random numbers.
         raise UserError(f"{folder}: its weights lack {first_few(missing, 3)}")
