@@ -33,7 +33,7 @@ def run_scenarios(names, tmp_path, *, ranks=1, **machine):
 
 
 def test_h100(tmp_path):
-    run_scenarios(["graph", "card", "training", "inference", "variant", "bench"], tmp_path, card="h100", gpus=2)
+    run_scenarios(["graph", "card", "training", "inference", "variant", "chat", "bench"], tmp_path, card="h100", gpus=2)
 
 
 @pytest.mark.parametrize("card", ["t4", "a100"])
