@@ -7,7 +7,8 @@ from typing import get_args
 
 from mi_fast.data.pictures import open_picture
 from mi_fast.metrics.boxes import box_accuracy
-from mi_fast.models.chat.box_conventions import ConventionName
+from mi_fast.models.chat.box_conventions import ConventionName, convention_named
+from mi_fast.models.chat.box_reading import find_boxes
 from mi_fast.models.chat.codec import ChatCodec
 from mi_fast.runtime.console import say
 from mi_fast.runtime.errors import UserError, counted
@@ -27,10 +28,15 @@ def _size(source: ImageSource) -> Size:
     return open_picture(source).size
 
 
+def _holds_a_right_box(text: str, convention: str, row: Row, size: Size) -> bool:
+    boxes = find_boxes(text, convention_named(convention), size)
+    return any(box_accuracy(Value("box", (found.box_px,)), row.references, ()) for found in boxes)
+
+
 class TextBoxes:
     def __init__(self, convention: str | None) -> None:
         self._codec = ChatCodec(convention)
-        self._suspects = [] if convention else [ChatCodec(name) for name in get_args(ConventionName)]
+        self._suspects = () if convention else get_args(ConventionName)
         self._answers_with_boxes = 0
         self._hits: Counter[str] = Counter()
 
@@ -45,8 +51,8 @@ class TextBoxes:
             if box_format == "xywh":
                 raise UserError("a box in text is read as corners; write one in xywh as four numbers without quotes")
             self._answers_with_boxes += 1
-            for codec in self._suspects:
-                self._hits[codec.box_convention] += bool(box_accuracy(codec.read(row, text, size), row.references, ()))
+            for name in self._suspects:
+                self._hits[name] += _holds_a_right_box(text, name, row, size)
         return value
 
     def check(self, path: Path) -> None:
