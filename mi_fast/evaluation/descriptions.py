@@ -48,6 +48,10 @@ def _section(description: Mapping[str, Any], name: str) -> Mapping[str, Any]:
     return section if isinstance(section, dict) else {}
 
 
+def is_of_a_server(description: Mapping[str, Any]) -> bool:
+    return "endpoint" in _section(description, "model")
+
+
 def differences(stored: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
     """In words. Names and paths do not count, and neither does what an earlier release did not record."""
 

@@ -168,7 +168,7 @@ class Evaluation:
                     write(index, lines)
                     advance(ranks.count)  # The other ranks go at about the same pace.
         except UnusableRow as error:
-            kept = counted(int(journal.done().sum()), "finished row")
+            kept = counted(journal.count_done(), "finished row")
             raise UnusableRow(f"{error}. {kept} kept: mend the picture, and the same command resumes") from None
         return answerer.take_mishaps()
 

@@ -12,11 +12,12 @@ import numpy as np
 
 from mi_fast.data.dataset import Dataset
 from mi_fast.data.fingerprints import has_newer_picture
-from mi_fast.evaluation.descriptions import PICTURES, Description, differences
+from mi_fast.evaluation.descriptions import PICTURES, Description, differences, is_of_a_server
 from mi_fast.evaluation.files import PREDICTIONS_FILE, PROGRESS_FILE, PROGRESS_FOLDER, SCORES_FILE
 from mi_fast.evaluation.journal import PART_SUFFIX, Journal
 from mi_fast.evaluation.results import CHECKSUM_KEY, is_predictions, is_scores, with_origin
 from mi_fast.runtime.console import say
+from mi_fast.runtime.errors import UserError, counted
 from mi_fast.runtime.files import (
     atomic,
     checksum_of,
@@ -80,6 +81,17 @@ class EvaluationFolder:
         written_ns = max(path.stat().st_mtime_ns for path in self.journal.folder.iterdir())
         return rows[has_newer_picture(self._dataset, rows, written_ns)]
 
+    def _check_may_discard(self, stored: Description, found: list[str]) -> None:
+        """A server's answers may have been paid for, and another port is enough to differ."""
+        if self._guard.overwrite or not is_of_a_server(stored):
+            return
+        if done := self.journal.count_done():
+            raise UserError(
+                f"{self.path}: holds a server's answers to {counted(done, 'row')} of an unfinished evaluation that "
+                f"differs in {', '.join(found)}; repeat that command to resume it, choose another output, "
+                "or add --overwrite to discard them"
+            )
+
     def resume(self, description: Description, rows: np.ndarray, digests: np.ndarray) -> np.ndarray:
         """Returns the rows that are left to do. `digests` are those of the rows' pictures."""
         marker = self.journal.folder / PROGRESS_FILE
@@ -87,6 +99,7 @@ class EvaluationFolder:
         # Changed pictures cost only their own rows.
         found = [difference for difference in differences(stored, description) if difference != PICTURES]
         if found:
+            self._check_may_discard(stored, found)
             say(f"{self.path}: an unfinished evaluation is discarded, since it differs in {', '.join(found)}.")
         if found or not stored:
             remove(self.journal.folder)

@@ -60,6 +60,14 @@ class Journal:
         """For each row, whether it is."""
         return self._index().is_done
 
+    def count_done(self) -> int:
+        """Also of a journal of other data, which may have more rows."""
+        rows = set()
+        for part in self.folder.glob(f"*{PART_SUFFIX}"):
+            with part.open("rb") as file:
+                rows.update(map(_row_of, file))
+        return len(rows - {None})
+
     def forget(self, rows: np.ndarray) -> int:
         """Returns how many of those rows were done."""
         index = self._index()

@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
+from itertools import islice
 
 import numpy as np
 import pytest
@@ -49,13 +50,14 @@ class Talker(Answerer):
             yield request, [answer] * len(request.wordings)
 
 
-def evaluate(data, output, answerer=None, cap=None):
+def evaluate(data, output, answerer=None, cap=None, overwrite=False, **model):
     import torch
 
     dataset = open_dataset(data, [data], built_ins=BUILT_INS)
     evaluation = Evaluation(dataset, select_rows(dataset, None, cap, 0))
-    model = {"name": "talker", "fingerprint": "t"}
-    return evaluation.run(answerer or Talker(), output, Decoding("free"), model, Ranks(torch.device("cpu"))).to_json()
+    model |= {"name": "talker", "fingerprint": "t"}
+    ranks = Ranks(torch.device("cpu"))
+    return evaluation.run(answerer or Talker(), output, Decoding("free"), model, ranks, overwrite=overwrite).to_json()
 
 
 @pytest.fixture
@@ -143,6 +145,23 @@ def test_an_unreadable_picture_is_named_and_costs_no_finished_work(data, tmp_pat
     evaluate(data, tmp_path / "e", Looker())
     assert "Resuming the evaluation" in capsys.readouterr().err
     assert read_jsonl(tmp_path / "e/predictions.jsonl") == read_jsonl(tmp_path / "whole/predictions.jsonl")
+
+
+def test_a_servers_unfinished_answers_are_discarded_only_when_asked(data, tmp_path, capsys):
+    class Interrupted(Talker):
+        def answer(self, requests, decoding):
+            yield from islice(super().answer(requests, decoding), 5)
+            raise ConnectionError
+
+    with pytest.raises(ConnectionError):
+        evaluate(data, tmp_path / "e", Interrupted(), endpoint="first")
+    shutil.copytree(tmp_path / "e", tmp_path / "copy")
+    with pytest.raises(UserError, match=r"answers to 5 rows .* differs in endpoint \(first then, second now\)"):
+        evaluate(data, tmp_path / "e", endpoint="second")
+    evaluate(data, tmp_path / "e", endpoint="first")
+    assert "5 of 12 rows are done" in capsys.readouterr().err
+    evaluate(data, tmp_path / "copy", endpoint="second", overwrite=True)
+    assert "is discarded" in capsys.readouterr().err
 
 
 def test_bare_lines_score_as_the_evaluation_did_and_can_be_compared_with_it(data, tmp_path, capsys):
