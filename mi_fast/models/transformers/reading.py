@@ -80,17 +80,10 @@ def read_config(folder: Path) -> PreTrainedConfig:
     folder = _model_folder(folder)
     with _reading(folder, CONFIG_FILE):
         config = AutoConfig.from_pretrained(folder, **_ONLY_FILES)
-    _forget_kernels(config)
-    return config
-
-
-def _forget_kernels(config: PreTrainedConfig) -> None:
-    """A config may name an implementation on the hub, which is code. The library's own default takes its place."""
+    # A config may name an implementation on the hub, which is code. The defaults take its place, in every part.
     config._attn_implementation = None
     config._experts_implementation = None
-    for name in config.sub_configs:
-        if part := getattr(config, name, None):
-            _forget_kernels(part)
+    return config
 
 
 def _read_generation_config(folder: Path, config: PreTrainedConfig) -> GenerationConfig:
