@@ -63,7 +63,7 @@ def _turn(random: Random) -> dict[str, str]:
     return {"instruction": instruction, "target": target}
 
 
-def _write_rows(root: Path, case: Case, path: Path) -> Path:
+def write_rows(root: Path, case: Case, path: Path) -> Path:
     random = Random(0)
     photos = workloads.photos(root, case.photos) * case.rows_per_photo
     return workloads.write_rows(path, [{"task": tuning_sides.TASK, "image": photo} | _turn(random) for photo in photos])
@@ -81,7 +81,7 @@ def measure(arguments: argparse.Namespace, root: Path) -> Iterator[Row]:
         found: dict[str, Row] = {}
         for side, run in SIDES.items():
             with tempfile.TemporaryDirectory(dir=root) as folder:
-                rows = _write_rows(root, case, Path(folder, "rows.jsonl"))
+                rows = write_rows(root, case, Path(folder, "rows.jsonl"))
                 job = tuning_sides.Job(MODEL, rows, Path(folder, "run"), arguments.image_size, _BATCH_SIZE, precision)
                 found[side] = isolated(run, job)
         if all("losses" in row for row in found.values()):

@@ -11,11 +11,13 @@ from PIL import Image
 
 from mi_fast.models.transformers.training import network
 from mi_fast.models.transformers.training.dealing import own_share
+from mi_fast.models.transformers.training.export import write_export
 from mi_fast.runtime.errors import UserError
 from mi_fast.training.config import read_config
 from mi_fast.training.run import train
 from tests.processes import deepspeed_command, environment
 from tests.support import largest_difference, quick_train, read_jsonl, run_cli, weights_of, write_jsonl, write_squares
+from tests.tiny_vlms import write_tiny_vlm
 from tests.tuning.plain import KEYS, load, losses_of, parameters_of, tune
 
 
@@ -101,6 +103,14 @@ def test_an_adapter_run_is_validated_pruned_evaluated_and_exported(tiny_model, s
     assert largest_difference(parameters_of(load(tmp_path / "exported")), parameters_of(load(model))) == 0
     other = read_config(str(run / "config.yaml"), {"seed": 1, "valid_rows_per_task": 0})
     train(other, overwrite=True)  # It refuses if it takes any file of the earlier run for somebody else's.
+
+
+def test_adapters_refuse_a_base_that_has_been_replaced(tiny_model, rows, tmp_path):
+    base = shutil.copytree(tiny_model("llava"), tmp_path / "base")
+    tune(base, rows, tmp_path / "run", lora_rank=2, steps=1)
+    write_tiny_vlm("llava", base, seed=1)
+    with pytest.raises(UserError, match="trained on other weights"):
+        write_export(str(tmp_path / "run/checkpoints/step-00000001"), None, tmp_path / "exported")
 
 
 def test_ofas_defaults_do_not_reach_a_chat_model(tiny_model, rows, tmp_path):

@@ -20,6 +20,7 @@ class Base(NamedTuple):
 
     name: str  # On the hub, or an absolute path.
     commit: str | None
+    fingerprint: str  # Reading the adapters refuses a base that has changed since.
 
 
 def _stored_name(name: str) -> str:

@@ -3,6 +3,7 @@
 import errno
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -45,4 +46,4 @@ def write_export(name: str, revision: str | None, folder: Path) -> None:
     settings = Settings.read(source)
     processor = reading.read_processor(source, settings)
     write_weights(reading.read_model(source, torch.float32), folder)
-    write_processor(processor, settings, folder)
+    write_processor(processor, replace(settings, base_fingerprint=None), folder)

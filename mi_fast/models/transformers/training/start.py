@@ -76,7 +76,11 @@ def _read_weights(keys: TraineeKeys, checkpoint: Path | None) -> Weights:
         return FullWeights(checkpoint or sources.find_model(keys.model, keys.revision), keys)
     folder = sources.find_model(keys.model, keys.revision)
     commit = hub.commit_of(keys.model, keys.revision)
-    base = Base(name=keys.model if commit else str(folder.resolve()), commit=commit)
+    base = Base(
+        name=keys.model if commit else str(folder.resolve()),
+        commit=commit,
+        fingerprint=sources.folder_fingerprint(folder),
+    )
     return AdapterWeights(folder, base, keys, checkpoint)
 
 

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import deepcopy
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -197,12 +198,13 @@ class TransformersTrainee(Trainee):
     def write(self, weights: NamedTensors, folder: Path, *, is_final: bool) -> None:
         folder.mkdir()
         trained = self.to_stored(weights)
+        settings = replace(self._settings, base_fingerprint=None if is_final else self._weights.base_fingerprint)
         if is_final:
             write_weights(self._weights.tuned_model(trained), folder)
         else:
             self._weights.write_checkpoint(trained, folder)
         with CAPTURE_LOCK:  # The tokenizer serves one thread at a time.
-            write_processor(self._inputs.processor, self._settings, folder)
+            write_processor(self._inputs.processor, settings, folder)
 
     def answerer(self, weights: NamedTensors) -> tuple[Answerer, str]:
         trained = self.to_stored(weights)

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from mi_fast.models.training_keys import TraineeKeys
 from mi_fast.models.transformers import reading
+from mi_fast.models.transformers.settings import Settings
 from mi_fast.models.transformers.training.adapters import Base, add_adapters, load_adapters, write_adapters
 from mi_fast.models.transformers.training.export import write_weights
 from mi_fast.models.transformers.training.network import language_parts
@@ -22,6 +23,7 @@ class Weights(ABC):
     """`trained` holds the trained parameters in fp32 on the CPU, by their names in `model`."""
 
     model: Any  # Exactly what is to be trained has `requires_grad`.
+    base_fingerprint: str | None = None  # Of the model that a checkpoint needs beside itself.
 
     @abstractmethod
     def tuned_model(self, trained: Mapping[str, Tensor]) -> Any:
@@ -65,6 +67,7 @@ class AdapterWeights(Weights):
     def __init__(self, folder: Path, base: Base, keys: TraineeKeys, checkpoint: Path | None) -> None:
         self.model = reading.read_model(folder, DTYPES[keys.precision])
         self._base = base
+        self.base_fingerprint = base.fingerprint
         adapted = language_parts(self.model) if keys.freeze_vision else self.model
         self._config = add_adapters(self.model, adapted, keys)
         if checkpoint:
@@ -73,6 +76,7 @@ class AdapterWeights(Weights):
     def tuned_model(self, trained: Mapping[str, Tensor]) -> Any:
         with tempfile.TemporaryDirectory() as folder:
             self.write_checkpoint(trained, Path(folder))
+            Settings(base_fingerprint=self.base_fingerprint).write(Path(folder))
             return reading.read_model(Path(folder), torch.float32)
 
     def write_checkpoint(self, trained: Mapping[str, Tensor], folder: Path) -> None:
