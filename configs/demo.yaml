@@ -1,4 +1,4 @@
-# A small OFA and its BPE from scratch, on the generated scenes of `mi-fast demo`. See docs/demo.md.
+# A small OFA and its BPE from scratch, on the generated scenes of `mi-fast demo`. See docs/results.md.
 model: scratch:nano
 image_size: 64
 bins: 33

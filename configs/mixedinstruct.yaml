@@ -1,5 +1,5 @@
 # OFA_MixedInstruct: the 53 multimodal tasks and Natural Instructions, pooled and shuffled.
-# Add data=PATH. docs/paper.md says which of these settings are uncertain.
+# Add data=PATH. docs/departures.md says which of these settings are uncertain.
 model: OFA-Sys/ofa-large
 mixture: mixed
 prompt_mode: instruction

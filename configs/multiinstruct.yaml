@@ -1,5 +1,5 @@
 # OFA_MultiInstruct: the 53 multimodal tasks, with one of five instructions drawn for each use of a row.
-# Add data=PATH. docs/paper.md says which of these settings are uncertain.
+# Add data=PATH. docs/departures.md says which of these settings are uncertain.
 model: OFA-Sys/ofa-large
 mixture: multimodal
 prompt_mode: instruction

@@ -1,5 +1,5 @@
 # OFA_NaturalInstruct: Natural Instructions alone, with the task's definition as the instruction and a black image.
-# Add data=PATH. docs/paper.md says which of these settings are uncertain.
+# Add data=PATH. docs/departures.md says which of these settings are uncertain.
 model: OFA-Sys/ofa-large
 mixture: text
 prompt_mode: instruction

@@ -1,5 +1,5 @@
 # OFA_SeqInstruct: Natural Instructions, then the 53 multimodal tasks. Each stage has its own epochs and schedule.
-# Add data=PATH. docs/paper.md says which of these settings are uncertain.
+# Add data=PATH. docs/departures.md says which of these settings are uncertain.
 model: OFA-Sys/ofa-large
 mixture: sequential
 prompt_mode: instruction

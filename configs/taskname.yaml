@@ -1,5 +1,5 @@
 # OFA_TaskName: the 53 multimodal tasks, with each task's name in place of an instruction.
-# Add data=PATH. docs/paper.md says which of these settings are uncertain.
+# Add data=PATH. docs/departures.md says which of these settings are uncertain.
 model: OFA-Sys/ofa-large
 mixture: multimodal
 prompt_mode: task_name

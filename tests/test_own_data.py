@@ -2,18 +2,18 @@
 
 import json
 import re
-import shlex
 from pathlib import Path
 
 import pytest
 
+from mi_fast import DEFAULT_MODEL
+from tests import manual
 from tests.importers.helpers import picture
 from tests.importers.test_import_coco import listed, write_coco
 from tests.processes import ROOT
-from tests.support import read_jsonl, run_cli
+from tests.support import read_jsonl
 
 PAGE = (ROOT / "docs/own-data.md").read_text()
-_NEW_FILE = re.compile(r"cat > (\S+) <<'END'\n(.*?)END\n", re.S)
 
 
 @pytest.fixture
@@ -23,17 +23,7 @@ def follow(start, tmp_path, monkeypatch, capsys):
 
     def run_section(heading):
         section = PAGE.split(f"\n## {heading}\n")[1].split("\n## ")[0]
-        for language, code in re.findall(r"```(\w+)\n(.*?)```", section, re.S):
-            if language == "python":
-                exec(code, {})
-                return capsys.readouterr().out
-            for name, content in _NEW_FILE.findall(code):
-                Path(name).write_text(content)
-            for line in _NEW_FILE.sub("", code).replace("\\\n", "").splitlines():
-                program, *arguments = shlex.split(line.replace("OFA-Sys/ofa-large", str(start)))
-                status, out, error = run_cli(capsys, *arguments)
-                assert (program, status) == ("mi-fast", 0), error
-        return error + out
+        return manual.follow(section, capsys, monkeypatch, lambda words: manual.replaced(words, {DEFAULT_MODEL: start}))
 
     return run_section
 

@@ -62,7 +62,7 @@ def test_a_released_name_exists(name):
 
 
 def test_every_name_in_todays_manual_exists():
-    pages = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *ROOT.glob("docs/*.md")]
+    pages = [ROOT / "README.md", *ROOT.glob("*/README.md"), ROOT / "CONTRIBUTING.md", *ROOT.glob("docs/*.md")]
     names = {name for page in pages for name in re.findall(r"\bmi_fast(?:\.\w+)+", page.read_text())}
     assert "mi_fast.load" in names
     for name in names:
