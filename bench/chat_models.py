@@ -133,7 +133,7 @@ def _tables(rows: Sequence[Row], is_gpu: bool) -> list[Table]:
 
 def main() -> None:
     parser = parser_for(__doc__)
-    parser.add_argument("--model", default="HuggingFaceTB/SmolVLM-256M-Instruct")
+    parser.add_argument("--model", default=workloads.SMOLVLM)
     parser.add_argument("--image-size", type=int, default=512, help="0 leaves the processor's default")
     parser.add_argument("--precision", choices=["auto", *DTYPES], default="auto")
     parser.add_argument("--photos", type=Path, help="a folder of JPEG files (default: generated ones)")

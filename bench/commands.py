@@ -11,6 +11,7 @@ from pathlib import Path
 if not __package__:
     sys.path[0] = str(Path(__file__).resolve().parents[1])
 
+import os
 import subprocess
 import tempfile
 import time
@@ -22,6 +23,7 @@ from typing import NamedTuple
 from bench import workloads
 from bench.build import write_coco
 from bench.reporting import ROOT, Report, Row, Table, figure, parser_for
+from mi_fast.evaluation.files import PREDICTIONS_FILE
 from mi_fast.runtime.files import remove
 
 _MI_FAST = sys.executable, "-m", "mi_fast"
@@ -33,12 +35,14 @@ model.predict([json.loads(line) for line in open(sys.argv[2])], max_tokens=8)
 # A command that ends within this time is run several times, and the median counts.
 _QUICK_S = 1
 _QUICK_RUNS = 5
+_NO_INPUT = Path(os.devnull)
 
 
 class Command(NamedTuple):
     name: str
     input: str
     arguments: Sequence[object]
+    standard_input: Path = _NO_INPUT
 
 
 def _predictions(path: Path, rows: int, metric: str) -> Path:
@@ -57,10 +61,14 @@ def commands(root: Path) -> Iterator[Command]:
     arguments: Sequence[object]
     sized = "--model", model, "--image-size", 64
     yield Command("--help", "", [*_MI_FAST, "--help"])
-    yield Command("tasks", "", [*_MI_FAST, "tasks"])
+    yield Command("train --help", "", [*_MI_FAST, "train", "--help"])
+    for name in ("--version", "tasks", "datasets"):
+        yield Command(name, "", [*_MI_FAST, name])
     for metric, count in (("accuracy", 10), ("rouge_l", 10), ("accuracy", 20_000), ("rouge_l", 20_000)):
         path = _predictions(root / "predictions.jsonl", count, metric)
         yield Command("score", f"{5 * count:,} lines, {metric}", [*_MI_FAST, "score", path])
+        if metric == "accuracy":
+            yield Command("compare", f"{5 * count:,} lines each", [*_MI_FAST, "compare", path, path])
     for scale in (0.001, 0.1):
         write_coco(root / f"raw{scale}", scale)
         arguments = "build", "--raw", root / f"raw{scale}", "--output", out
@@ -74,11 +82,16 @@ def commands(root: Path) -> Iterator[Command]:
         yield Command("check", label, [*_MI_FAST, "check", data])
         arguments = "--input", data, "--output", out, "--max-tokens", 8
         yield Command("predict", label, [*_MI_FAST, "predict", *sized, *arguments])
+        arguments = "--input", "-", "--max-tokens", 8
+        yield Command("predict --input -", label, [*_MI_FAST, "predict", *sized, *arguments], standard_input=data)
         yield Command("load().predict", label, [sys.executable, "-c", _PYTHON_API, model, data])
         keys = f"model={model}", f"data={data}", f"output={root / f'run{count}'}", "image_size=64", "epochs=1"
         yield Command("train", f"{label}, one epoch", [*_MI_FAST, "train", *keys])
         arguments = "--data", data, "--output", root / f"scores{count}", "--max-tokens", 8
         yield Command("evaluate", f"{label}, five instructions", [*_MI_FAST, "evaluate", *sized, *arguments])
+        yield Command("render", label, [*_MI_FAST, "render", "--data", data, "--output", out / "prompts.jsonl"])
+        arguments = root / f"scores{count}" / PREDICTIONS_FILE, "--data", data
+        yield Command("score --data", f"{5 * count:,} lines", [*_MI_FAST, "score", *arguments])
         arguments = root / f"run{count}", root / f"scores{count}", "--output", out / "report.html"
         yield Command("report", "that run and evaluation", [*_MI_FAST, "report", *arguments])
         for analysis in ("attention", "probe"):
@@ -86,16 +99,20 @@ def commands(root: Path) -> Iterator[Command]:
             yield Command(analysis, f"{count // 10} rows", [*_MI_FAST, analysis, *sized, *arguments])
     tiny = workloads.model_folder(root, "tiny")
     yield Command("export", "OFA-tiny", [*_MI_FAST, "export", "--model", tiny, "--output", out])
+    (photo,) = workloads.photos(root, 1)
+    arguments = "--model", workloads.SMOLVLM, "--image-size", 512, "--image", photo, "--max-tokens", 8
+    yield Command("predict", "one question to SmolVLM", [*_MI_FAST, "predict", *arguments, "--instruction", "Hi"])
     yield Command("doctor", "", [*_MI_FAST, "doctor"])
 
 
-def time_command(arguments: Sequence[object], log: Path) -> tuple[float, float]:
+def time_command(arguments: Sequence[object], log: Path, standard_input: Path = _NO_INPUT) -> tuple[float, float]:
     """Seconds and peak megabytes. The kernel's own figure for a child would include this process's memory."""
     started = time.perf_counter()
     peak_kb = 0
     with (
         log.open("w") as file,
-        subprocess.Popen(list(map(str, arguments)), cwd=ROOT, stdout=file, stderr=file) as child,
+        standard_input.open() as source,
+        subprocess.Popen(list(map(str, arguments)), cwd=ROOT, stdin=source, stdout=file, stderr=file) as child,
     ):
         while child.poll() is None:
             with suppress(OSError, IndexError):  # The child has just ended.
@@ -110,7 +127,7 @@ def time_command(arguments: Sequence[object], log: Path) -> tuple[float, float]:
 def _median_run(command: Command, root: Path) -> tuple[float, float]:
     def run_afresh() -> tuple[float, float]:
         remove(root / "out")
-        return time_command(command.arguments, root / "log")
+        return time_command(command.arguments, root / "log", command.standard_input)
 
     results = [run_afresh()]
     first_seconds, _ = results[0]

@@ -26,6 +26,7 @@ from mi_fast.runtime.files import atomic, read_json, write_json
 BART_TOKENS = 50_265
 PHOTO_SIZE = 640, 480
 DISTINCT_PHOTOS = 16
+SMOLVLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
 CALIBRATION_PHOTOS, CALIBRATION_SIDE = 8, 192
 MOST_LISTED_OPTIONS = 4
 WORDS = ["".join(letters) for letters in product("bdfgklmnprst", "aeiou", "bdfgklmnprst", "aeiou")]
@@ -113,7 +114,7 @@ def _write_photo(path: Path, seed: int) -> None:
 
 
 def photos(root: Path, count: int) -> list[str]:
-    """Paths of JPEG files. Their contents repeat, but mi_fast tells pictures apart by path, so it shares no work."""
+    """Paths of JPEG files. Their contents repeat, which only the training of a transformers model would make use of."""
     paths = [root / "photos" / f"{index}.jpg" for index in range(count)]
     (root / "photos").mkdir(parents=True, exist_ok=True)
     for index, path in enumerate(paths):

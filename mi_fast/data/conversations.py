@@ -51,7 +51,7 @@ def _is_absent(value: object) -> bool:
 
 def _pictures(record: Mapping[str, Any], turns: Sequence[Turn]) -> list[Any]:
     """A path that is named twice, as in `image` and again in a turn, is one picture."""
-    written = []
+    written: list[Any] = []
     for key in _PICTURE_KEYS:
         value = record.get(key)
         written += value if isinstance(value, list | tuple) else [value]

@@ -29,9 +29,7 @@ class AnswerFacts(TypedDict):
     prediction: Any  # All that the model wrote, or the boxes in it.
     raw: NotRequired[str]  # What a chat model wrote, where boxes were read from it.
     answer_rule: NotRequired[AnswerRule]
-    answer: NotRequired[
-        Any
-    ]  # What the rule finds, if that is not `prediction`. Only people read it.
+    answer: NotRequired[Any]  # What the rule finds, if that is not `prediction`. Only people read it.
     ranked: NotRequired[Any]
     target_rank: NotRequired[int]
     truncated: NotRequired[bool]
