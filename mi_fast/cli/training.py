@@ -48,7 +48,7 @@ def train(
 
     keys = parse_overrides(overrides or [])
     is_demo = asks_for_demo(config, keys)
-    settings = read_config(DEMO_RECIPE if is_demo else config, keys)
+    settings = read_config(DEMO_RECIPE if is_demo else config, keys, overwrite=overwrite)
     options.spread_over_ranks(context, gpus)
 
     from mi_fast.demo.origin import data_origin

@@ -19,7 +19,7 @@ BatchNormMode = Literal["frozen", "live"]
 
 
 class TraineeKeys(Protocol):
-    """Part of `TrainConfig`, which has the defaults and the checks. docs/configuration.md describes each key."""
+    """Part of `TrainConfig`, which has the defaults, the checks and the descriptions."""
 
     model: str
     revision: str | None

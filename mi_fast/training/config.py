@@ -13,7 +13,7 @@ from mi_fast.models.runs import OWN_SETTINGS_FILE, model_path
 from mi_fast.models.training_keys import SCRATCH_ONLY
 from mi_fast.runtime.errors import UserError, brief, suggestion
 from mi_fast.runtime.extras import require_extra
-from mi_fast.runtime.files import read_yaml
+from mi_fast.runtime.files import read_json_object, read_yaml
 from mi_fast.runtime.hub import is_hub_name
 from mi_fast.training.keys import DataKeys, ExecutionKeys, ModelKeys, OptimisationKeys, WatchingKeys
 
@@ -189,8 +189,19 @@ def keys_for_released_weights(recipe: str, overrides: Mapping[str, Any]) -> dict
     return {key: getattr(checked, key) for key in section if key not in values and key not in overrides}
 
 
-def read_config(recipe: str | None, overrides: Mapping[str, Any], *, for_any_model: bool = False) -> TrainConfig:
-    """`for_any_model` leaves out the keys that the recipe has for released weights alone."""
+def _left_to_the_model(run: Path) -> set[str]:
+    """The picture keys that the run in that folder was begun without, as those of the first release were."""
+    settings = read_json_object(run / RUN_FILE).get("settings")
+    return {key for key in PICTURE_KEYS if settings.get(key) is None} if isinstance(settings, dict) else set()
+
+
+def read_config(
+    recipe: str | None, overrides: Mapping[str, Any], *, for_any_model: bool = False, overwrite: bool = False
+) -> TrainConfig:
+    """`for_any_model` leaves out the keys that the recipe has for released weights alone.
+
+    A run that was begun without those keys goes on without them, unless it may be overwritten.
+    """
     values, places = _read_recipe(recipe) if recipe else ({}, {})
     values.pop(_RELEASED_SECTION, None)
     for key in _displaced_keys(values, places, overrides):
@@ -208,6 +219,9 @@ def read_config(recipe: str | None, overrides: Mapping[str, Any], *, for_any_mod
         del values["missing_image"]
         config = checked_config(values, places)
     pinned = keys_for_released_weights(recipe, overrides) if recipe and not for_any_model else {}
+    if pinned and not overwrite:
+        kept_unset = _left_to_the_model(config.output)
+        pinned = {key: value for key, value in pinned.items() if key not in kept_unset}
     if pinned and is_released_ofa(config.model, config.revision):
         return config.model_copy(update=pinned)
     return config

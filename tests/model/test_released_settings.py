@@ -132,6 +132,13 @@ def test_the_papers_recipes_state_their_pictures_for_released_weights_alone(reci
     assert read_config(recipe, {"model": str(tmp_path)}).image_size is None
 
 
+def test_a_run_that_left_its_size_to_the_checkpoint_resumes_without_the_recipes(tmp_path):
+    (tmp_path / "run.json").write_text(json.dumps({"settings": {"image_size": None, "missing_image": None}}))
+    resumed = read_config("multiinstruct", {"output": str(tmp_path)})
+    assert (resumed.image_size, resumed.missing_image) == (None, None)
+    assert read_config("multiinstruct", {"output": str(tmp_path)}, overwrite=True).image_size == 384
+
+
 def test_an_export_replaces_only_an_earlier_export_and_only_if_asked(tmp_path, capsys):
     model, output = saved(bundle_of(Variant()), tmp_path / "m"), tmp_path / "out"
 
