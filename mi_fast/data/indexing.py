@@ -30,7 +30,14 @@ from mi_fast.runtime.files import naming
 from mi_fast.schema.rows import Dropped, Record
 
 _SHARD_NUMBER = re.compile(r"(?<=.)[-_.]\d+-of-\d+(-[0-9a-f]{16})?$")  # train-00000-of-00004
+_BARE_SHARD = re.compile(r"0\d{3}\.parquet")  # train/0000.parquet, as the hub converts a dataset.
 _LONGEST_USUAL_PATH = 200  # A picture as short as this may as well stay in its line.
+
+
+def _name_without_shard(path: Path) -> str:
+    if _BARE_SHARD.fullmatch(path.name):
+        return path.absolute().parent.name
+    return _SHARD_NUMBER.sub("", formats.stem_of(path))
 
 
 class _Head(msgspec.Struct, gc=False):
@@ -95,8 +102,7 @@ class Indexer:
         self._spool_size = 0
 
     def add(self, path: Path) -> None:
-        name = formats.stem_of(path)
-        unnamed_task = name if self._shards_apart else _SHARD_NUMBER.sub("", name)
+        unnamed_task = formats.stem_of(path) if self._shards_apart else _name_without_shard(path)
         file = IndexedFile(path, folder=str(path.parent), first_row=len(self.index), unnamed_task=unnamed_task)
         self.files.append(file)
         try:

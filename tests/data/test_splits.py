@@ -1,5 +1,6 @@
 """No test row is trained on, and no file of rows is passed over in silence."""
 
+import pyarrow.parquet
 import pytest
 
 from mi_fast.benchmark.built_ins import BUILT_INS
@@ -82,3 +83,12 @@ def test_deeper_files_are_mentioned(tmp_path, capsys):
 def test_the_shards_of_a_file_are_one_task(tmp_path):
     splits_of(tmp_path, "test-00000-of-00002.jsonl", "test-00001-of-00002.jsonl")
     assert open_dataset(tmp_path, files_for(tmp_path, ["test"]), built_ins=BUILT_INS).task_names == ["test"]
+
+
+def test_shards_that_are_only_numbered_take_their_folders_name(tmp_path):
+    (tmp_path / "train").mkdir()
+    for name in ("0000", "0001", "2019"):
+        table = pyarrow.table({"instruction": ["Say it."], "target": [name]})
+        pyarrow.parquet.write_table(table, tmp_path / f"train/{name}.parquet")
+    dataset = open_dataset(tmp_path, files_for(tmp_path, ["train"]), built_ins=BUILT_INS)
+    assert [row.task for row in dataset] == ["train", "train", "2019"]
