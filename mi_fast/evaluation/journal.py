@@ -62,7 +62,7 @@ class Journal:
 
     def count_done(self) -> int:
         """Also of a journal of other data, which may have more rows."""
-        rows: set[int] = set()
+        rows: set[int | None] = set()
         for part in self.folder.glob(f"*{PART_SUFFIX}"):
             with part.open("rb") as file:
                 rows.update(map(_row_of, file))
