@@ -220,7 +220,7 @@ def test_a_file_that_breaks_off_shows_its_top_and_counts_as_damaged(suffix, tmp_
     ("content", "cause"),
     [
         (b"", "the file is empty"),
-        (b"\0\0\0\x18ftypheic" + bytes(99), "damaged before its first pixel"),
+        (b"\0\0\0\x18ftypheic" + bytes(99), "the file is damaged before its first pixel"),
         (b"version https://git-lfs.github.com/spec/v1", "a Git LFS pointer"),
         (b"<html>", "not a picture in any of"),
         (b"\xff\xd8\xff\xe0\0\x10JF", "the file is damaged before its first pixel"),
