@@ -22,14 +22,14 @@ import subprocess
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from bench import experiment_summary, timing
+from bench import experiment_summary, timing, workloads
 from bench.reporting import RESULTS
-from mi_fast.evaluation.files import PREDICTIONS_FILE
+from mi_fast.evaluation.files import PREDICTIONS_FILE, SCORES_FILE
 from mi_fast.runtime.console import say
 from mi_fast.runtime.files import checksum_of, write_json, write_text
 from mi_fast.training.metrics_log import read_metrics
 
-MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
+MODEL = workloads.SMOLVLM
 COMMIT = "d039ab0d4b9311b617e8ffec1d06c8464364aeb3"
 IMAGE_SIZE = 512  # One tile a photo.
 SEEDS = (0, 1, 2)
@@ -133,9 +133,9 @@ def evaluate(contender: Contender, work: Path) -> dict[str, Any]:
     untuned = ["--model", MODEL, "--revision", COMMIT, "--image-size", IMAGE_SIZE]
     model = untuned if contender.arm == UNTUNED else ["--model", contender.folder / "run"]
     output = contender.folder / "evaluation"
-    mi_fast(
-        "evaluate", *model, "--data", work / "unseen", "--max-rows-per-task", TEST_ROWS_PER_TASK, "--output", output
-    )
+    if not (output / SCORES_FILE).exists():  # A finished evaluation would be done again.
+        rows = "--data", work / "unseen", "--max-rows-per-task", TEST_ROWS_PER_TASK
+        mi_fast("evaluate", *model, *rows, "--output", output)
 
     lines = _records(output / PREDICTIONS_FILE)
     for group, tasks in TASKS.items():

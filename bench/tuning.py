@@ -24,7 +24,7 @@ from bench.isolation import isolated
 from bench.reporting import Report, Row, Table, Target, add_cache, figure, lookup, parser_for, positive, target_table
 from mi_fast.runtime.devices import automatic_precision
 
-MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
+MODEL = workloads.SMOLVLM
 RIVAL = "Trainer with peft"
 SIDES = {"ours": tuning_sides.ours, RIVAL: tuning_sides.trainer_with_peft}
 EPOCH_NAMES = ("first epoch", "later epoch")
