@@ -24,7 +24,20 @@ from unittest.mock import patch
 import mi_fast
 from bench import timing, workloads
 from bench.plain.chat import Ask, GenerateLoop, LmmsEval
-from bench.reporting import Report, Row, Table, Target, figure, parser_for, positive, target_table, time_over_ours
+from bench.reporting import (
+    Report,
+    Row,
+    Table,
+    Target,
+    fastest,
+    figure,
+    lookup,
+    parser_for,
+    positive,
+    ratio,
+    target_table,
+    time_over_ours,
+)
 from mi_fast.evaluation.predict import Model
 from mi_fast.models.transformers import sources
 from mi_fast.models.transformers.answering import asking
@@ -126,8 +139,11 @@ def _tables(rows: Sequence[Row], is_gpu: bool) -> list[Table]:
     ]
     title = f"{rows[0]['model']}, {rows[0]['precision']}"
     columns = title, "side", "s a photo", "time over ours", "same as generate's", "others behind by, nats"
-    five, one = (time_over_ours(rows, case, LOOP) for case in CASES)
-    targets = [Target("five instructions, over generate", five, 4), Target("one instruction, over generate", one, 1)]
+    five, one = (ratio(fastest(rows, case, [LOOP, LMMS_EVAL]), lookup(rows, case, OURS)) for case in CASES)
+    targets = [
+        Target("five instructions, over the faster rival", five, bound=4),
+        Target("one instruction, over the faster rival", one, bound=1),
+    ]
     return [Table(columns, cells), target_table(targets)]
 
 

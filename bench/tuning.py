@@ -43,7 +43,7 @@ class Case(NamedTuple):
 
 
 # COCO's captions and VQA have about five rows a photo. With one, a first epoch has nothing to reuse.
-CASES = {"5 rows a photo": Case(photos=8, rows_per_photo=5), "1 row a photo": Case(photos=16, rows_per_photo=1)}
+CASES = {"5 rows a photo": Case(photos=8, rows_per_photo=5), "1 row a photo": Case(photos=40, rows_per_photo=1)}
 
 
 def _turn(random: Random) -> dict[str, str]:

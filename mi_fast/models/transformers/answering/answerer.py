@@ -11,15 +11,14 @@ from transformers import PreTrainedModel
 from mi_fast.models.answerer import Answer, Answerer, Mishaps, Request, Wording
 from mi_fast.models.chat.codec import ChatCodec, check_row, sample_answer
 from mi_fast.models.decoding import MAX_TOKENS, Decoding
-from mi_fast.models.transformers.answering import attention, trial
+from mi_fast.models.transformers.answering import trial
 from mi_fast.models.transformers.answering.abilities import Abilities, find_abilities
 from mi_fast.models.transformers.answering.asking import Asked, Asker
-from mi_fast.models.transformers.answering.layers import lay_out_patches, pack_linear_layers
+from mi_fast.models.transformers.answering.layers import ready_whole_model
 from mi_fast.models.transformers.answering.plain import PlainWay
 from mi_fast.models.transformers.answering.questions import Group, Way
 from mi_fast.models.transformers.answering.shared import SharedWay
 from mi_fast.models.transformers.inputs import Inputs
-from mi_fast.models.transformers.reading import quietly
 from mi_fast.models.transformers.settings import Settings
 from mi_fast.runtime.choices import Precision
 from mi_fast.runtime.console import say
@@ -33,16 +32,6 @@ _DEFAULT_BATCH_SIZES = {"cpu": 160, "cuda": 320}  # Prompts.
 _CANNOT_RANK = "this model's forward pass does not give the probabilities with which it generates"
 _PICTURES_AHEAD_OF_A_GPU = 16
 _MOST_MEASURED_CHARACTERS = 16 * MAX_TOKENS  # More text than this is over any length limit.
-
-
-def _use_our_attention(model: PreTrainedModel) -> None:
-    """Only where it stands in for the library's usual one, in each part of the model."""
-    attention.register()
-    parts = {"": model.config} | {name: getattr(model.config, name) for name in model.config.sub_configs}
-    own = {name: part._attn_implementation for name, part in parts.items() if part}
-    wanted = {name: attention.NAME if kind == attention.LIBRARY_NAME else kind for name, kind in own.items()}
-    with quietly():  # A part that cannot change its attention keeps it, and the trial notices.
-        model.set_attn_implementation(wanted)
 
 
 class TransformersAnswerer(Answerer):
@@ -73,9 +62,7 @@ class TransformersAnswerer(Answerer):
         self.codec = ChatCodec(settings.box_convention)
         self._asker = Asker(inputs, self.codec, self.batch_size)
 
-        _use_our_attention(model)
-        pack_linear_layers(model, int8=precision == "int8")
-        lay_out_patches(model)
+        ready_whole_model(model, int8=precision == "int8")
         self._plain = PlainWay(model)
         with torch.inference_mode(), self._own_device(), explaining_memory("give a smaller --image-size"):
             self._shared = None if sharing is False else self._proven_sharing(is_required=bool(sharing))

@@ -20,6 +20,7 @@ from mi_fast.models.trainee import NamedTensors, Placement, StepData, Trainee
 from mi_fast.models.training_keys import TraineeKeys
 from mi_fast.models.transformers import reading
 from mi_fast.models.transformers.answering.answerer import TransformersAnswerer
+from mi_fast.models.transformers.answering.layers import ready_frozen_tower
 from mi_fast.models.transformers.features import takes_features
 from mi_fast.models.transformers.inputs import Inputs
 from mi_fast.models.transformers.settings import Settings
@@ -96,6 +97,8 @@ class TransformersTrainee(Trainee):
             use_plain_attention(network.whole.get_decoder())
         keys = self._keys
         caches = self._takes_features and keys.freeze_vision
+        if caches:
+            ready_frozen_tower(network.whole, trained=network.parts)
         self._encoder = Encoder(
             self._inputs,
             ChatCodec(self._settings.box_convention),
