@@ -2,6 +2,7 @@
 // The launchers in kernels/*_native.py give the shapes.
 #include "bind_adamw.h"
 #include "bind_attention.h"
+#include "bind_lookup.h"
 #include "bind_norms.h"
 #include "bind_products.h"
 #include "bind_resnet.h"
@@ -24,6 +25,7 @@ PYBIND11_MODULE(MODULE_NAME, module) {
   module.def("gelu_norm_backward", &bind_gelu_norm_backward);
   module.def("residual_norm", &bind_residual_norm);
   module.def("residual_norm_backward", &bind_residual_norm_backward);
+  module.def("lookup", &bind_lookup);
   module.def("squared_norm", &bind_squared_norm);
   module.def("adamw_update", &bind_adamw_update);
   py::class_<AttentionInputs>(module, "Attention", py::module_local())

@@ -9,6 +9,7 @@ from mi_fast.kernels import backend, bottlenecks, case_sets, cases, native, pool
 from mi_fast.kernels.attention import self_attention
 from mi_fast.kernels.convolution import convolution
 from mi_fast.kernels.linear import linear
+from mi_fast.kernels.lookup_native import Tabulated
 from mi_fast.kernels.option_logprobs import all_logprobs
 from mi_fast.kernels.packed_weights import pack, round_to_int8
 from mi_fast.kernels.residual_norm import residual_norm
@@ -172,3 +173,22 @@ def test_dropout_keeps_its_share_independently_and_passes_gradients_there(thread
 def test_segments_outside_their_tensors_are_refused(starts, offsets):
     with pytest.raises(ValueError, match="outside"):
         self_attention(torch.ones(4, 3, 1, 16), torch.zeros(1, 4, 4), Segments(int32(starts), int32(offsets), 4), 1.0)
+
+
+@pytest.mark.parametrize("shape", [(0, 3), (5, 7), (301, 257)])
+def test_a_table_gives_the_functions_own_bits(shape, threads):
+    def function(x):  # Not a GELU: torch rounds that differently in a tensor's last few places.
+        return x / (1 + x.abs()).sqrt()
+
+    x = (4 * torch.randn(shape)).bfloat16().T
+    x[:3, :1] = torch.tensor([[torch.nan], [torch.inf], [-0.0]])
+    torch.testing.assert_close(Tabulated(function)(x), function(x), rtol=0, atol=0, equal_nan=True)
+
+
+def test_a_table_leaves_other_types_and_gradients_to_the_function():
+    sine = Tabulated(torch.sin)
+    x = torch.randn(9)
+    assert torch.equal(sine(x), x.sin())
+    rounded = x.bfloat16().requires_grad_()
+    sine(rounded).sum().backward()
+    assert torch.equal(rounded.grad, rounded.detach().cos())

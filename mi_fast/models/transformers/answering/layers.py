@@ -7,10 +7,11 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from transformers import PreTrainedModel
+from transformers import PreTrainedModel, activations
 
 from mi_fast.kernels import backend, native
 from mi_fast.kernels.checks import tracks_gradients
+from mi_fast.kernels.lookup_native import Tabulated
 from mi_fast.kernels.packed_weights import pack
 from mi_fast.kernels.product_native import multiply
 from mi_fast.models.transformers.answering import attention
@@ -18,6 +19,13 @@ from mi_fast.models.transformers.reading import quietly
 from mi_fast.runtime.errors import UserError
 
 _COLOURS = 3
+_GELUS = (
+    nn.GELU,
+    activations.GELUActivation,
+    activations.GELUTanh,
+    activations.NewGELUActivation,
+    activations.QuickGELUActivation,
+)
 _MOST_MEMORY_SHARE = 0.25  # The packed weights are a second copy, since some models read a layer's weights directly.
 
 
@@ -25,6 +33,7 @@ def ready_whole_model(model: PreTrainedModel, *, int8: bool) -> None:
     _use_our_attention(model, {"": model.config} | _part_configs(model))
     _pack_linear_layers(model, model.modules(), int8=int8)
     _lay_out_patches(model.modules())
+    _tabulate_gelus(model, model.modules())
 
 
 def ready_frozen_tower(model: PreTrainedModel, trained: nn.Module) -> None:
@@ -34,6 +43,7 @@ def ready_frozen_tower(model: PreTrainedModel, trained: nn.Module) -> None:
     frozen = set(model.modules()) - set(trained.modules())
     _pack_linear_layers(model, frozen, int8=False)
     _lay_out_patches(frozen)
+    _tabulate_gelus(model, frozen)
 
 
 def _part_configs(model: PreTrainedModel) -> dict[str, Any]:
@@ -92,3 +102,12 @@ def _lay_out_patches(layers: Iterable[nn.Module]) -> None:
     for layer in layers:
         if isinstance(layer, nn.Conv2d) and layer.in_channels == _COLOURS and layer.stride == layer.kernel_size:
             layer.register_forward_hook(_by_patch)
+
+
+def _tabulate_gelus(model: PreTrainedModel, layers: Iterable[nn.Module]) -> None:
+    """On a CPU they would take a tenth of a vision tower's time."""
+    if model.dtype != torch.bfloat16 or backend.choose("gelu_norm", model.device, model.dtype) != "native":
+        return
+    for layer in layers:
+        if type(layer) in _GELUS:
+            layer.forward = Tabulated(layer.forward)  # type: ignore[method-assign]
