@@ -14,7 +14,7 @@ from typing import Any
 
 import yaml
 
-from mi_fast.runtime.errors import UserError
+from mi_fast.runtime.errors import UserError, brief
 
 MAX_YAML_BYTES = 16 << 20
 MAX_YAML_DEPTH = 32
@@ -247,16 +247,28 @@ def read_yaml(path: Path, *, as_text: bool = False) -> tuple[dict[str, Any], dic
     return document, dict.fromkeys(document, str(path)) | places
 
 
+def read_settings_file(path: Path) -> dict[str, Any]:
+    """A JSON object. People edit such files, so a fault is named."""
+    try:
+        document = read_json(path)
+    except OSError as error:
+        raise UserError(f"{path}: {error.strerror}") from None
+    if not isinstance(document, dict):
+        raise UserError(f"{path}: is not a JSON object")
+    return document
+
+
 def read_json_object(path: Path) -> dict[str, Any]:
     """For telling whose a file is: empty if it is absent, unreadable, or anything but a JSON object."""
     try:
-        document = read_json(path)
-    except (UserError, OSError):
+        return read_settings_file(path)
+    except UserError:
         return {}
-    return document if isinstance(document, dict) else {}
 
 
 def check_format(path: Path, found: object, supported: int) -> None:
     """Refuses stored data whose format version this release does not know."""
-    if not isinstance(found, int) or found > supported:
+    if not isinstance(found, int):
+        raise UserError(f"{path}: its format version is {brief(found)}, which is not an integer")
+    if found > supported:
         raise UserError(f"{path}: has format version {found}, and this mi_fast reads up to {supported}; upgrade it")

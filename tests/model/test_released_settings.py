@@ -9,6 +9,7 @@ import torch
 from PIL import Image
 
 import mi_fast
+from mi_fast.models.ofa.checkpoints import upstream
 from mi_fast.models.ofa.checkpoints.layouts import EMBEDDING, to_hugging_face
 from mi_fast.models.ofa.checkpoints.sources import read_model
 from mi_fast.models.ofa.checkpoints.upstream_settings import fairseq_settings, port_settings, variant_for_the_port
@@ -182,3 +183,15 @@ def test_the_papers_black_picture_is_not_asked_of_another_family(monkeypatch):
     config = read_config("mixedinstruct", {"model": "lab/chat"})
     assert not {"missing_image", "image_size"} & config.model_fields_set
     assert read_config("mixedinstruct", {"model": "lab/chat", "missing_image": "black"}).missing_image == "black"
+
+
+def test_an_edited_config_is_read_as_meant_or_refused_by_its_cause(tmp_path):
+    def settings_with(**changes):
+        (tmp_path / "config.json").write_text(json.dumps(OFA_TINY["huggingface_config"] | changes))
+        return upstream.read_config(tmp_path)
+
+    assert settings_with(d_model="256", encoder_layers=4.0) == settings_with()
+    with pytest.raises(UserError, match=r"config\.json: interpolate_position is the text 'false'"):
+        settings_with(interpolate_position="false")
+    with pytest.raises(UserError, match=r"config\.json: architecture\.width: "):
+        settings_with(d_model=None)

@@ -166,3 +166,19 @@ def test_without_the_extra_one_line_says_what_to_install(tiny, monkeypatch):
     monkeypatch.setattr("mi_fast.runtime.extras.has_extra", lambda extra: False)
     with pytest.raises(mi_fast.UserError, match=r"mi-fast\[transformers\]"):
         mi_fast.load(tiny("llava"))
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "cause"),
+    [
+        ("config.json", '{"model_type": "llava",\n}', "config.json:2: not valid JSON"),
+        ("mi_fast.json", '{"format_version": 1,\n}', "mi_fast.json:2: not valid JSON"),
+        ("mi_fast.json", "[]", "mi_fast.json: is not a JSON object"),
+        ("mi_fast.json", '{"format_version": "1"}', "format version is '1', which is not an integer"),
+    ],
+)
+def test_a_slip_in_an_edited_file_is_named(name, text, cause, tiny, tmp_path):
+    folder = shutil.copytree(tiny("llava"), tmp_path / "model")
+    (folder / name).write_text(text)
+    with pytest.raises(mi_fast.UserError, match=cause):
+        mi_fast.load(folder)

@@ -23,7 +23,7 @@ from mi_fast.models.transformers import sources
 from mi_fast.models.transformers.inputs import Inputs
 from mi_fast.models.transformers.settings import Settings
 from mi_fast.runtime.errors import UserError, brief, first_few, suggestion
-from mi_fast.runtime.files import read_json_object
+from mi_fast.runtime.files import read_settings_file
 from mi_fast.runtime.hub import CONFIG_FILE
 
 _ONLY_FILES: dict[str, Any] = {"local_files_only": True, "trust_remote_code": False}
@@ -62,7 +62,7 @@ def check_kind(name: str, revision: str | None = None) -> None:
     if sources.is_adapter(folder):
         check_kind(*sources.base_of(folder))
         return
-    config = read_json_object(folder / CONFIG_FILE)
+    config = read_settings_file(folder / CONFIG_FILE)
     model_type = config.get("model_type")
     if isinstance(model_type, str) and model_type in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES:
         return

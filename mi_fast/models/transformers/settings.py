@@ -9,7 +9,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from mi_fast.models.training_keys import PromptMode
 from mi_fast.runtime.errors import UserError
-from mi_fast.runtime.files import check_format, read_json_object, write_json
+from mi_fast.runtime.files import check_format, read_settings_file, write_json
 
 SETTINGS_FILE = "mi_fast.json"
 FORMAT_VERSION = 1
@@ -31,7 +31,7 @@ class Settings:
         path = folder / SETTINGS_FILE
         if not path.exists():
             return cls()
-        stored = read_json_object(path)
+        stored = read_settings_file(path)
         check_format(path, stored.get("format_version"), FORMAT_VERSION)
         try:
             return TypeAdapter(cls).validate_python(stored)

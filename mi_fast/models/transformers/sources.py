@@ -7,7 +7,7 @@ from mi_fast.data.fingerprints import file_digests
 from mi_fast.models.runs import model_path, resolve_model
 from mi_fast.runtime import hub
 from mi_fast.runtime.errors import UserError
-from mi_fast.runtime.files import read_json_object
+from mi_fast.runtime.files import read_settings_file
 
 ADAPTER_FILE = "adapter_config.json"  # peft's. Such a folder names its base model, and has no config.json.
 
@@ -41,7 +41,7 @@ def is_adapter(folder: Path) -> bool:
 
 def base_of(adapter: Path) -> tuple[str, str | None]:
     """The name and the revision of the model that an adapter changes."""
-    config = read_json_object(adapter / ADAPTER_FILE)
+    config = read_settings_file(adapter / ADAPTER_FILE)
     name = config.get("base_model_name_or_path")
     if not isinstance(name, str) or not name:
         raise UserError(f"{adapter / ADAPTER_FILE}: has no base_model_name_or_path")
@@ -53,7 +53,7 @@ def is_transformers_folder(folder: Path) -> bool:
         return True
     if not (folder / hub.CONFIG_FILE).is_file():
         return False
-    return read_json_object(folder / hub.CONFIG_FILE).get("model_type") not in (None, _OFA_MODEL_TYPE)
+    return read_settings_file(folder / hub.CONFIG_FILE).get("model_type") not in (None, _OFA_MODEL_TYPE)
 
 
 def _matching(folder: Path, patterns: tuple[str, ...]) -> list[Path]:

@@ -25,12 +25,12 @@ from mi_fast.models.ofa.checkpoints.upstream_settings import (
     port_settings,
     variant_for_the_port,
 )
-from mi_fast.models.ofa.network.architecture import RESNETS, SIZES, Architecture, Settings
+from mi_fast.models.ofa.network.architecture import RESNETS, SIZES, Architecture, Settings, checked_settings
 from mi_fast.models.ofa.network.resnet import EPS as BATCHNORM_EPS
 from mi_fast.models.ofa.tokens.vocabulary import BOS, EOS, PAD, Vocabulary
 from mi_fast.runtime.console import say
 from mi_fast.runtime.errors import UserError, located
-from mi_fast.runtime.files import read_json, write_json
+from mi_fast.runtime.files import read_settings_file, write_json
 from mi_fast.runtime.tensor_files import check_tensors, read_tensors
 
 CONFIG_FILE = "config.json"
@@ -95,19 +95,20 @@ def read_file(path: Path, tokenizer: Path) -> Bundle:
 
 def _architecture(config: Mapping[str, Any]) -> Architecture:
     try:
-        return Architecture(
-            encoder_layers=config["encoder_layers"],
-            decoder_layers=config["decoder_layers"],
-            width=config["d_model"],
-            heads=config["encoder_attention_heads"],
-            resnet_blocks=RESNETS[config["resnet_type"]],
-        )
+        sizes = {
+            "encoder_layers": config["encoder_layers"],
+            "decoder_layers": config["decoder_layers"],
+            "width": config["d_model"],
+            "heads": config["encoder_attention_heads"],
+            "resnet_blocks": RESNETS[config["resnet_type"]],
+        }
     except (KeyError, TypeError) as error:
         raise UserError(f"not the configuration of an OFA model: {error} is missing or unknown") from None
+    return checked_settings({"architecture": sizes}).architecture
 
 
 def read_config(folder: Path) -> Settings:
-    config = read_json(folder / CONFIG_FILE)
+    config = read_settings_file(folder / CONFIG_FILE)
     with located(folder / CONFIG_FILE):
         return port_settings(_architecture(config), config)
 

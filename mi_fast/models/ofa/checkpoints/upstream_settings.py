@@ -49,6 +49,13 @@ def fairseq_arguments(checkpoint: Mapping[str, Any]) -> dict[str, Any]:
     return merged
 
 
+def _switch(stored: Mapping[str, Any], name: str, *, default: bool = False) -> bool:
+    value = stored.get(name, default)
+    if isinstance(value, str):  # "false" would count as on.
+        raise UserError(f"{name} is the text {brief(value)}; write true or false, without quotes")
+    return bool(value)
+
+
 def _refuse_other_maths(stored: Mapping[str, Any]) -> None:
     for name, supported in (FIXED_IN_BOTH_LAYOUTS | FIXED_IN_THE_PORT | _FIXED_IN_FAIRSEQ).items():
         if stored.get(name) not in (None, supported):
@@ -67,11 +74,11 @@ def _settings(
 ) -> Settings:
     _refuse_other_maths(stored)
     # Huge was pretrained with interpolation before upstream had a setting to record that in.
-    interpolates = stored.get("interpolate_position", is_pretrained and architecture == SIZES["huge"])
+    interpolates = _switch(stored, "interpolate_position", default=is_pretrained and architecture == SIZES["huge"])
     variant = Variant(
-        imagenet_normalisation=bool(stored.get("imagenet_default_mean_and_std")),
+        imagenet_normalisation=_switch(stored, "imagenet_default_mean_and_std"),
         interpolated_from=(stored.get("orig_patch_image_size") or _FIRST_IMAGE_SIZE) if interpolates else None,
-        entangled_encoder=bool(stored.get("entangle_position_embedding")),
+        entangled_encoder=_switch(stored, "entangle_position_embedding"),
         entangled_decoder=entangled_decoder,
         priming=stored.get("prompt_type") or "none",
     )
@@ -88,13 +95,13 @@ def fairseq_settings(architecture: Architecture, arguments: Mapping[str, Any]) -
     return _settings(
         architecture,
         arguments,
-        entangled_decoder=not arguments.get("disable_entangle", True),
+        entangled_decoder=not _switch(arguments, "disable_entangle", default=True),
         is_pretrained=arguments.get("task") == _PRETRAINING_TASK,
     )
 
 
 def port_settings(architecture: Architecture, config: Mapping[str, Any]) -> Settings:
-    is_entangled = bool(config.get("entangle_position_embedding")) and not config.get("disable_entangle")
+    is_entangled = _switch(config, "entangle_position_embedding") and not _switch(config, "disable_entangle")
     return _settings(architecture, config, entangled_decoder=is_entangled, is_pretrained=True)
 
 
