@@ -79,6 +79,13 @@ class Column:
         else:
             self._line_scores.append(self.metric.score(answer, references, line.options))
 
+    def add_as_in(self, other: "Column") -> None:
+        """Takes over the line that `other` has just added, by the same metric and for the same answer."""
+        if self.metric.over_task:
+            self._answered.append(other._answered[-1])
+        else:
+            self._line_scores.append(other._line_scores[-1])
+
     def statistics(self, line_numbers: np.ndarray) -> list[np.ndarray]:
         """For each instruction, [rows, statistics]. A metric of single answers has one, which is the row's score.
 

@@ -61,7 +61,9 @@ class TaskLines:
             self.rows[line.row] = line._replace(prompt=None)
         for column in self._columns:
             column.add(line)
-        if self._strict:
+        if self._strict and line.written == line.value:
+            self._strict.add_as_in(self.headline)
+        elif self._strict:
             self._strict.add(line)
         self._counts.add(line)
         self._box_frames.add(line)

@@ -6,6 +6,7 @@ from mi_fast.data.pictures import say_damaged
 from mi_fast.evaluation.origin import FindOrigin, unknown_origin
 from mi_fast.runtime.console import outlasting_the_log, say
 from mi_fast.runtime.devices import explaining_memory, select_kernels
+from mi_fast.runtime.errors import counted
 from mi_fast.runtime.nodes import holding_folder
 from mi_fast.runtime.outputs import Differs
 from mi_fast.runtime.ranks import join_ranks
@@ -73,7 +74,7 @@ def _summarise(trainer: Trainer) -> None:
         "steps skipped as not finite": progress.skipped_steps,
         "prompts or targets cut to fit": progress.cut_sequences,
     }
-    parts = [f"{progress.step:,} steps done"]
+    parts = [f"{counted(progress.step, 'step')} done"]
     if trainer.monitor.note:
         parts.append(trainer.monitor.note)
     parts += [f"{count:,} {what}" for what, count in counts.items() if count]

@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 from mi_fast.metrics.text import DIGITS, normalised
 
-_NO_ABBREVIATION = r"(?<!\bMr)(?<!\bMs)(?<!\bMrs)(?<!\bDr)(?<!\bSt)(?<!\bvs)"
-_SENTENCE_END = re.compile(rf"(?:{_NO_ABBREVIATION}\.|[!?])[\"'”’)*_]{{0,4}}(?=\s)|[\n。！？]")
+# Looking back only after a mark has been found is several times faster than doing so at every character.
+_NO_ABBREVIATION = r"(?<!\bMr\.)(?<!\bMs\.)(?<!\bMrs\.)(?<!\bDr\.)(?<!\bSt\.)(?<!\bvs\.)"
+_SENTENCE_END = re.compile(rf"[.!?]{_NO_ABBREVIATION}[\"'”’)*_]{{0,4}}(?=\s)|[\n。！？]")
 _CLAUSE_END = re.compile(r"(?<!\d)[,:/]|[,:/](?!\d)|[;()\[\]{}<>|=&—，、；：…]|\s[-–]\s|--|\.\.")
 _JOINED = re.compile(r"(?<=[^\W\d_])[-_](?=[^\W\d_])")  # "not_sure" and "non-toxic" are two words each.
 _ASKS = re.compile(r"[?？][\"'”’)*_]*$")
