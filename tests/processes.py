@@ -8,6 +8,15 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 MI_FAST = [sys.executable, "-m", "mi_fast"]
+_FAILS_IF_TORCH_IS_IMPORTED = """
+import sys
+from mi_fast.cli.main import main
+try:
+    main()
+finally:
+    assert "torch" not in sys.modules
+"""
+MI_FAST_WITHOUT_TORCH = [sys.executable, "-c", _FAILS_IF_TORCH_IS_IMPORTED]
 
 
 def environment():

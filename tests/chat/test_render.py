@@ -3,12 +3,12 @@
 import base64
 import json
 import subprocess
-import sys
 
 import pytest
 from PIL import Image
 
 from tests.endpoint.fake_server import serving
+from tests.processes import MI_FAST_WITHOUT_TORCH
 from tests.support import read_jsonl, run_cli, write_jsonl, write_squares
 
 
@@ -46,8 +46,9 @@ def test_answered_prompts_are_scored_against_the_data(data, tmp_path, capsys):
 
 
 def test_it_needs_no_torch(data):
-    script = "import sys; sys.modules['torch'] = None; from mi_fast.cli.main import main; main()"
-    done = subprocess.run([sys.executable, "-c", script, "render", "--data", data], capture_output=True, text=True)
+    done = subprocess.run(
+        [*MI_FAST_WITHOUT_TORCH, "render", "--data", data], capture_output=True, text=True, check=True
+    )
     assert len(done.stdout.splitlines()) == 12, done.stderr
 
 

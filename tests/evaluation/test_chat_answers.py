@@ -3,7 +3,6 @@
 import json
 import shutil
 import subprocess
-import sys
 from itertools import islice
 
 import numpy as np
@@ -19,6 +18,7 @@ from mi_fast.models.decoding import Decoding
 from mi_fast.runtime.errors import UserError, located
 from mi_fast.runtime.ranks import Ranks
 from mi_fast.schema.values import Value
+from tests.processes import MI_FAST_WITHOUT_TORCH
 from tests.support import read_jsonl, run_cli, write_jsonl
 
 BARE_KEYS = ("task", "id", "instruction", "prediction")
@@ -218,6 +218,5 @@ def test_rows_with_one_id_are_told_apart_by_their_number(tmp_path, capsys):
 def test_score_and_compare_need_no_torch(data, tmp_path):
     evaluate(data, tmp_path / "e")
     bare = write_jsonl(tmp_path / "bare.jsonl", bare_lines(tmp_path / "e"))
-    program = "import sys; sys.modules['torch'] = None; from mi_fast.cli.main import main; main()"
     for command in (["score", bare, "--data", data], ["compare", tmp_path / "e", tmp_path / "e"]):
-        subprocess.run([sys.executable, "-c", program, *command], check=True, capture_output=True)
+        subprocess.run([*MI_FAST_WITHOUT_TORCH, *command], check=True, capture_output=True)

@@ -25,11 +25,11 @@ def interrupted(tuned, data, tmp_path, monkeypatch, capsys):
     """The folder of an evaluation that was stopped with one of its 12 rows left."""
     records, done = evaluate_module.prediction_lines, []
 
-    def all_but_one(index, *rest):
+    def all_but_one(index, *rest, **named):
         if len(done) == 11:
             raise KeyboardInterrupt
         done.append(index)
-        return records(index, *rest)
+        return records(index, *rest, **named)
 
     with monkeypatch.context() as patch:
         patch.setattr(evaluate_module, "prediction_lines", all_but_one)
@@ -128,7 +128,7 @@ def test_a_picture_among_the_options_counts_too(tmp_path):
 def test_a_large_set_of_pictures_is_read_once_and_any_write_is_noticed(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     monkeypatch.setattr(fingerprints, "_LEAST_BYTES_WORTH_REMEMBERING", 0)
-    monkeypatch.setattr(fingerprints, "_SETTLING_NS", 0)
+    monkeypatch.setattr(fingerprints, "SETTLING_NS", 0)
     read, digest = [], fingerprints._digest
     monkeypatch.setattr(fingerprints, "_digest", lambda path: read.append(path) or digest(path))
     files = [tmp_path / name for name in "abc"]
