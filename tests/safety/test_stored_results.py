@@ -52,6 +52,6 @@ def test_a_study_is_found_done_and_later_changes_are_noticed(stored, capsys):
     before = contents(stored / "study/runs")
     assert "Job " not in succeeds(capsys, *STUDY)
     assert contents(stored / "study/runs").items() >= before.items()
-    assert "earlier definition of accuracy" in (stored / "study/sizes/report.html").read_text()
+    assert "earlier definition of the metrics" in (stored / "study/sizes/report.html").read_text()
     recolour(*stored.glob("data/img/*"))
     assert "Job 3 of 3" in succeeds(capsys, *STUDY)

@@ -118,4 +118,7 @@ def test_a_bad_row_is_one_line_on_two_ranks(squares, tmp_path):
     command = [*MI_FAST, "train", "--gpus", "2", *key_values(QUICK | {"data": data, "output": tmp_path / "run"})]
     done = subprocess.run(command, env=environment(), capture_output=True, text=True, timeout=300)
     assert done.returncode == 1
-    assert done.stderr.splitlines() == [f"error: {data}:2: the row has no `target`; its keys are 'instruction'"]
+    assert done.stderr.splitlines() == [
+        f"error: {data}:2: the row has no `target`; its keys are 'instruction'. If one of them is the answer, "
+        "say so with --columns target=COLUMN (in training, columns=target=COLUMN)"
+    ]
