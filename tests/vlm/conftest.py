@@ -5,12 +5,13 @@ import pytest
 from PIL import Image
 
 import mi_fast
-from tests.tiny_vlms import write_tiny_vlm
 
 
 @pytest.fixture(scope="session")
 def tiny(tmp_path_factory):
     """Gives the folder of a family's tiny model. Copy it before changing it."""
+    from tests.tiny_vlms import write_tiny_vlm  # It imports Triton, which must wait until its interpreter is chosen.
+
     return cache(lambda family: write_tiny_vlm(family, tmp_path_factory.mktemp(family)))
 
 
