@@ -65,7 +65,8 @@ def _turn(random: Random) -> dict[str, str]:
 
 def write_rows(root: Path, case: Case, path: Path) -> Path:
     random = Random(0)
-    photos = workloads.photos(root, case.photos) * case.rows_per_photo
+    # Features are kept by a photo's content, so a repeat would flatter our side.
+    photos = workloads.photos(root / "tuning", case.photos, distinct=case.photos) * case.rows_per_photo
     return workloads.write_rows(path, [{"task": tuning_sides.TASK, "image": photo} | _turn(random) for photo in photos])
 
 

@@ -113,17 +113,17 @@ def _write_photo(path: Path, seed: int) -> None:
         Image.fromarray(pixels).save(partial, "JPEG", quality=95)
 
 
-def photos(root: Path, count: int) -> list[str]:
-    """Paths of JPEG files. Their contents repeat, which only the training of a transformers model would make use of."""
+def photos(root: Path, count: int, distinct: int = DISTINCT_PHOTOS) -> list[str]:
+    """Paths of JPEG files. After the `distinct` first ones, their contents repeat."""
     paths = [root / "photos" / f"{index}.jpg" for index in range(count)]
     (root / "photos").mkdir(parents=True, exist_ok=True)
     for index, path in enumerate(paths):
         if path.exists():
             continue
-        if index < DISTINCT_PHOTOS:
+        if index < distinct:
             _write_photo(path, seed=index)
         else:
-            path.hardlink_to(paths[index % DISTINCT_PHOTOS])
+            path.hardlink_to(paths[index % distinct])
     return [str(path.absolute()) for path in paths]
 
 
