@@ -4,12 +4,14 @@ import io
 import json
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import pytest
 from PIL import Image, ImageColor
 
 from mi_fast.data.formats import MAX_LINE_BYTES
+from mi_fast.evaluation import predict_stream
 from mi_fast.evaluation.box_drawing import BOX_COLOURS
 from tests.support import read_jsonl, run_cli
 
@@ -54,13 +56,41 @@ def test_a_bad_line_gets_an_error_and_the_sitting_goes_on(flags, capsys, monkeyp
     assert good == {"id": 5, "prediction": "yes", "logprob": None}
 
 
+def test_lines_that_arrive_together_are_asked_together(server, flags, capsys, monkeypatch):
+    all_asked = threading.Barrier(3, timeout=30)
+
+    def reply(seen):
+        all_asked.wait()
+        return seen.prompt.upper()
+
+    server.reply = reply
+    typed(monkeypatch, *(json.dumps({"instruction": word}).encode() for word in "abc"), b"")
+    _, shown, _ = run_cli(capsys, "predict", "--input", "-", *flags)
+    assert [json.loads(line)["prediction"] for line in shown.splitlines()] == ["A", "B", "C"]
+
+
+@pytest.mark.parametrize("bytes_at_once", [7, 1 << 16])
+def test_a_fault_that_shows_late_costs_only_its_line(bytes_at_once, server, flags, photo, capsys, monkeypatch):
+    monkeypatch.setattr(predict_stream, "_MOST_BYTES_AT_ONCE", bytes_at_once)
+    server.reply = lambda seen: seen.prompt.upper()
+    broken = photo.with_name("broken.png")
+    broken.write_text("no picture")
+    rows = [{"instruction": word, "image": str(broken if word == "c" else photo)} for word in "abcde"]
+    typed(monkeypatch, b"", *(json.dumps(row).encode() for row in rows))
+    status, shown, _ = run_cli(capsys, "predict", "--input", "-", *flags)
+    results = list(map(json.loads, shown.splitlines()))
+    assert status == 1
+    assert [(result["id"], result["prediction"]) for result in results] == list(enumerate(["A", "B", None, "D", "E"]))
+    assert results[2]["error"].startswith("standard input:4: ")
+
+
 def test_plain_lines_are_questions_about_the_picture(server, flags, photo, tmp_path, capsys, monkeypatch):
     arguments = ["predict", "--input", "-", "--image", photo, "--output", tmp_path / "out.jsonl", *flags]
     typed(monkeypatch, b"What is it?\r", "Café?".encode())
     assert run_cli(capsys, *arguments)[0] == 0
-    assert [(seen.prompt, seen.picture.size) for seen in server.seen] == [
-        ("What is it?", (200, 100)),
+    assert sorted((seen.prompt, seen.picture.size) for seen in server.seen) == [
         ("Café?", (200, 100)),
+        ("What is it?", (200, 100)),
     ]
     typed(monkeypatch, b"Another?")
     assert "--overwrite" in run_cli(capsys, *arguments)[2]

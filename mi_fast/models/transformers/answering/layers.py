@@ -110,4 +110,4 @@ def _tabulate_gelus(model: PreTrainedModel, layers: Iterable[nn.Module]) -> None
         return
     for layer in layers:
         if type(layer) in _GELUS:
-            layer.forward = Tabulated(layer.forward)  # type: ignore[method-assign]
+            layer.forward = Tabulated(layer.forward)
