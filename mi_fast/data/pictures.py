@@ -164,6 +164,14 @@ def open_picture(source: ImageSource) -> Picture:
     return Picture(name=source.name, data=data, size=size, orientation=orientation, is_plain=is_plain)
 
 
+def _make_room_for_pixels(image: ImageFile.ImageFile) -> None:
+    """When decoding fails, Pillow drops the pixels so far, unless the room for them was there before."""
+    if image.format in ("PNG", "GIF"):  # Loading prepares again, and their own preparation must not run twice.
+        ImageFile.ImageFile.load_prepare(image)
+    else:
+        image.load_prepare()
+
+
 def _salvaged(picture: Picture) -> Image.Image:
     """What there is of a file that did not decode. As in a viewer, the rest is grey in a JPEG and else blank."""
     is_jpeg = picture.data.startswith(JPEG_START)
@@ -171,6 +179,8 @@ def _salvaged(picture: Picture) -> Image.Image:
     image = _open(mended)
     if is_jpeg and image.fp and image.fp.tell() >= len(picture.data):  # Opening reads up to the pixels.
         raise ValueError(_NO_PIXELS)
+    if image.format in _DECODED_IN_ORDER:
+        _make_room_for_pixels(image)
     try:
         image.load()
         if not is_jpeg:

@@ -201,7 +201,7 @@ def test_a_jpeg_without_its_end_marker_has_every_pixel(tmp_path):
     assert np.array_equal(read(tmp_path / "cut.jpg")[0], read(tmp_path / "whole.jpg")[0])
 
 
-@pytest.mark.parametrize("suffix", ["jpg", "png", "gif"])
+@pytest.mark.parametrize("suffix", ["jpg", "png", "gif", "tif", "ppm"])
 def test_a_file_that_breaks_off_shows_its_top_and_counts_as_damaged(suffix, tmp_path):
     whole, cut = tmp_path / f"whole.{suffix}", tmp_path / f"cut.{suffix}"
     Image.fromarray(np.random.default_rng(0).integers(256, size=(128, 64, 3), dtype=np.uint8)).save(
