@@ -11,7 +11,7 @@ from mi_fast.models.ofa.network.lora import merge_adapters
 from mi_fast.models.ofa.tokens.vocabulary import TOKENIZER_FILES, Vocabulary
 from mi_fast.models.ofa.tokens.vqgan import VQGAN
 from mi_fast.runtime.errors import located
-from mi_fast.runtime.files import check_format, read_json, read_yaml, write_json
+from mi_fast.runtime.files import check_format, read_settings_file, read_yaml, write_json
 from mi_fast.runtime.tensor_files import check_tensors, read_tensors, write_tensors
 
 FORMAT_VERSION = 2  # It brought `variant` and `doubles_leading_space`, which a reader of format 1 would ignore.
@@ -42,8 +42,8 @@ def write_folder(bundle: Bundle, folder: Path, lora_scale: float = 0.0) -> None:
 def read_all_but_weights(folder: Path) -> tuple[Bundle, float]:
     """A bundle with no weights, and the scale of its adapters."""
     path = folder / SETTINGS_FILE
-    stored = read_json(path)
-    stored_version = stored.get("format_version") if isinstance(stored, dict) else None
+    stored = read_settings_file(path)
+    stored_version = stored.get("format_version")
     check_format(path, stored_version, FORMAT_VERSION)
     with located(path):
         settings = checked_settings({"doubles_leading_space": stored_version == 1} | stored)
